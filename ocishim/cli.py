@@ -1,0 +1,66 @@
+"""The `ocishim` command: one of its own subcommands, or else a call for the runtime."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+from . import __version__
+from .errors import Refusal
+
+COMMANDS = {
+    "install": "write a launcher that stands in for runc or crun",
+    "uninstall": "remove a launcher",
+    "explain": "say which CPU an exec gets, and why",
+}
+_EPILOG = """\
+Any other command line is runc's, and goes to the first runc or crun on this
+machine; that includes --version. `ocishim version` prints ocishim's own.
+
+example:
+  ocishim explain --cpuset 4-9 --isolated 4-7"""
+
+
+def main() -> NoReturn:
+    args = sys.argv[1:]
+    if not args or args[0] in ("-h", "--help", "help"):
+        rows = "\n".join(f"  {name:<10} {summary}" for name, summary in COMMANDS.items())
+        print(f"usage: ocishim COMMAND [--help]\n\n{rows}\n\n{_EPILOG}")
+        sys.exit(0)
+    if args[0] == "version":
+        print(f"ocishim {__version__}")
+        sys.exit(0)
+    if args[0] not in COMMANDS:
+        _serve_as_runtime(args)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    try:
+        sys.exit(import_module(f"ocishim.commands.{args[0]}").main(args[1:]))
+    except Refusal as error:
+        message = str(error)
+    except OSError as error:
+        mend = "run it as root" if isinstance(error, PermissionError) else "mend that and retry"
+        message = f"{error.filename or args[0]}: {error.strerror or error}; {mend}"
+    except KeyboardInterrupt:
+        sys.exit(130)
+    print(f"ocishim: {message}", file=sys.stderr)
+    sys.exit(2)
+
+
+def _serve_as_runtime(args: list[str]) -> NoReturn:
+    from . import argv, discover, front, log
+    from .settings import Settings
+
+    if sys.getfilesystemencoding() != "utf-8":
+        # Arguments end up in JSON, which is UTF-8 whatever the locale.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.argv])
+    try:
+        # PATH comes last: callers vary it from call to call, and all must reach one runtime.
+        path = discover.find_runtime(discover.SYSTEM_PATH, discover.user_path())
+    except Refusal as error:
+        log.error(argv.parse("runc", args), str(error))
+        sys.exit(255)
+    # No binary has this fingerprint, so the version is asked for when it is needed.
+    front.serve(Settings(path, f"unknown {os.path.basename(path)} 0"), args)

@@ -1,0 +1,78 @@
+"""A container's annotations and cgroup, from the state files of runc and crun.
+
+Both formats are private, but `state` costs a second runtime call and names no cgroup.
+"""
+
+from __future__ import annotations
+
+from . import cgroup, files, quickjson
+from .host import Host
+from .quickjson import dig
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class Container:
+    def __init__(self, state_dir: str, host: Host) -> None:
+        """Raises OSError if there is no such container, ValueError if its state is damaged."""
+        self.state_dir = state_dir
+        self.id = state_dir.rpartition("/")[2]
+        self.host = host
+        self._config: dict[str, Any] | None = None
+        try:
+            if files.exists(f"{state_dir}/status"):
+                self._read_crun()
+            else:
+                self._read_runc()
+        except (AttributeError, KeyError, TypeError) as error:
+            raise ValueError(f"unknown state format ({error!r})") from None
+
+    def _read_runc(self) -> None:
+        state = quickjson.loads(files.read(f"{self.state_dir}/state.json"))
+        labels = [label.partition("=") for label in state["config"]["labels"]]
+        paths = state.get("cgroup_paths") or {}
+        bundles = [value for key, _, value in labels if key == "bundle"]
+        self.kind = "runc"
+        self.pid = int(state["init_process_pid"])
+        self.annotations: dict[str, str] = {key: value for key, _, value in labels}
+        # Labels mix annotations with the bundle, so a second "bundle" is a tenant's.
+        self.bundle: str = bundles[0] if len(bundles) == 1 else ""
+        self.asked_for_cpus = bool(dig(state, "config", "cgroups", "cpuset_cpus"))
+        self.cpuset_dir: str = paths.get("cpuset") or (paths.get("", "") if len(paths) == 1 else "")
+        self.cpu_dir: str = paths.get("cpu") or self.cpuset_dir
+
+    def _read_crun(self) -> None:
+        status = quickjson.loads(files.read(f"{self.state_dir}/status"))
+        self._config = config = quickjson.loads(files.read(f"{self.state_dir}/config.json"))
+        path = (status.get("cgroup-path") or "").strip("/")
+        self.kind = "crun"
+        self.pid = int(status["pid"])
+        self.annotations = {k: v or "" for k, v in (config.get("annotations") or {}).items()}
+        self.bundle = status["bundle"]
+        resources = dig(config, "linux", "resources")
+        self.asked_for_cpus = bool(
+            dig(resources, "cpu", "cpus") or dig(resources, "unified", "cpuset.cpus")
+        )
+        self.cpuset_dir = path and f"{cgroup.mount(self.host, 'cpuset')}/{path}"
+        self.cpu_dir = path and f"{cgroup.mount(self.host, 'cpu')}/{path}"
+
+    def process(self) -> dict[str, Any] | None:
+        """Return `process` from the container's config.json, or None if that is gone."""
+        if self._config is None:
+            path = f"{self.host.sysroot}{self.bundle}/config.json"
+            try:
+                self._config = quickjson.loads(files.read(path)) if self.bundle else {}
+            except (OSError, ValueError):
+                self._config = {}
+        process = self._config.get("process")
+        return process if isinstance(process, dict) else None
+
+    def destination(self, sub: str = "") -> str:
+        return cgroup.destination(self.host, self.cpuset_dir, self.pid, sub)
+
+    def cpuset(self, destination: str) -> frozenset[int]:
+        """Return the live cpuset; empty if the spec set none and it is the whole machine."""
+        cpus = cgroup.effective_cpus(self.host, destination)
+        return cpus if self.asked_for_cpus or cpus != self.host.online() else frozenset()

@@ -1,0 +1,1 @@
+"""The ways in which a plan reaches the runtime's init process."""

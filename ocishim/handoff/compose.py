@@ -1,0 +1,90 @@
+"""The process spec that each runtime builds for `exec [flags] ID COMMAND`. Pure.
+
+This follows `getProcess` in runc's exec.go (1.3 on) and `crun_command_exec` in crun's exec.c.
+The flags stay on the command line, so the runtime still checks their syntax.
+"""
+
+from __future__ import annotations
+
+from .. import files, quickjson
+from ..argv import Call
+from ..errors import Refusal, quoted
+from ..runtime import Runtime
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_TEXT_FLAGS = {"cwd": "cwd", "apparmor": "apparmorProfile", "process-label": "selinuxLabel"}
+
+
+def compose(call: Call, runtime: Runtime, base: dict[str, Any] | None) -> str:
+    """Return the spec as JSON, given `process` from the container's config.json.
+
+    Raises Refusal if no spec would mean the same as the flags, and ValueError if the runtime
+    is going to reject them.
+    """
+    if not call.command:
+        raise ValueError("no command")
+    if call.unknown:
+        raise Refusal(f"the flag {quoted(call.unknown[0])} is unknown; use --process")
+    if base is None:
+        raise Refusal("the bundle's config.json is unknown or unreadable; use --process")
+    if runtime.kind == "runc":
+        return quickjson.dumps(_as_runc(call, base))
+    text = quickjson.dumps(_as_crun(call, runtime, base))
+    try:
+        files.encode(text).decode("utf-8")
+    except UnicodeError:
+        raise Refusal("crun takes no process spec with arguments that are not UTF-8") from None
+    return text
+
+
+def _as_runc(call: Call, base: dict[str, Any]) -> dict[str, Any]:
+    process = {**base, "args": call.command, "terminal": bool(call.switch("tty"))}
+    process.update({key: call.value(flag) for flag, key in _TEXT_FLAGS.items() if call.value(flag)})
+    process["env"] = (base.get("env") or []) + call.values("env")
+    if call.switch("no-new-privs") is not None:
+        process["noNewPrivileges"] = call.switch("no-new-privs")
+    if added := call.values("cap"):
+        if base.get("capabilities") is None:
+            raise ValueError("runc can't add to no capabilities")
+        process["capabilities"] = sets = dict(base["capabilities"])
+        ambient = [] if sets.get("inheritable") is None else ["ambient"]
+        for name in ("bounding", "effective", "permitted", *ambient):
+            sets[name] = (sets.get(name) or []) + added
+    process["user"] = user = dict(base.get("user") or {})
+    if call.value("user"):
+        user.update(_ids(call.value("user")))
+    if groups := [_id(gid) for gid in call.values("additional-gids")]:
+        user["additionalGids"] = (user.get("additionalGids") or []) + groups
+    return process
+
+
+def _as_crun(call: Call, runtime: Runtime, base: dict[str, Any]) -> dict[str, Any]:
+    # crun starts from nothing, and later fills gaps from config.json, in a file's spec too.
+    process: dict[str, Any] = {"args": call.command, "cwd": "/"}
+    process.update({k: call.value(flag) for flag, k in _TEXT_FLAGS.items() if call.values(flag)})
+    process["terminal"] = bool(call.switch("tty"))
+    process["noNewPrivileges"] = bool(call.switch("no-new-privs"))
+    if env := call.values("env"):
+        process["env"] = (base.get("env") or []) + env if runtime.number >= (1, 28) else env
+    if added := call.values("cap"):
+        sets = ("bounding", "effective", "permitted", "ambient")
+        process["capabilities"] = dict.fromkeys(sets, added)
+    if call.values("user"):
+        process["user"] = {"gid": 0, **_ids(call.value("user"))}
+    return process
+
+
+def _ids(user: str) -> dict[str, int]:
+    return dict(zip(("uid", "gid"), map(_id, user.split(":", 1))))
+
+
+def _id(text: str) -> int:
+    # The runtimes differ on signs, spaces and overflow; only plain numbers are certain.
+    digits = text.removeprefix("+")
+    if digits.isascii() and digits.isdigit() and int(digits) < 1 << 31:
+        return int(digits)
+    int(text)
+    raise Refusal(f"the id {quoted(text)} is not a plain number below 2^31; use --process")

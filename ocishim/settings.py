@@ -1,0 +1,23 @@
+"""What `ocishim install` fixes for one launcher. There is no config file."""
+
+from __future__ import annotations
+
+
+class Settings:
+    def __init__(
+        self,
+        runtime: str = "",
+        identity: str = "",
+        isolated_from: str = "nohz_full",
+        default_transition: str = "",
+        deadline: str = "",
+    ) -> None:
+        self.runtime = runtime
+        self.identity = identity  # See `runtime.identity`.
+        self.isolated_from = isolated_from
+        self.default_transition = default_transition
+        self.deadline = deadline
+
+    def words(self) -> list[str]:
+        """Return the arguments that rebuild these settings."""
+        return list(vars(self).values())

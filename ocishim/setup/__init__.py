@@ -1,0 +1,1 @@
+"""Changes to a node: the launcher, and containerd's config."""
