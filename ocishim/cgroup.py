@@ -60,12 +60,16 @@ def destination(host: Host, configured: str, init_pid: int, sub: str = "") -> st
     return directory
 
 
-def effective_cpus(host: Host, directory: str) -> frozenset[int]:
-    """Return the CPUs that the kernel gives tasks in `directory` right now."""
+def effective_file(host: Host, directory: str) -> str:
+    """Return the file with the CPUs that tasks in `directory` get; empty if there is none."""
     while directory:
         for name in ("cpuset.cpus.effective", "cpuset.effective_cpus"):
-            if cpus := host.cpus(f"{directory}/{name}"):
-                return cpus
+            if files.exists(f"{host.sysroot}{directory}/{name}"):
+                return f"{directory}/{name}"
         # On v2 a cgroup without the controller follows its nearest ancestor that has it.
         directory = directory.rpartition("/")[0]
-    return frozenset()
+    return ""
+
+
+def effective_cpus(host: Host, directory: str) -> frozenset[int]:
+    return host.cpus(effective_file(host, directory))

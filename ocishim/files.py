@@ -54,6 +54,15 @@ def write(path: str, text: str, flags: int = 0, mode: int = 0o644) -> None:
         posix.close(fd)
 
 
+def create(path: str, text: str = "") -> bool:
+    """Return whether this call made the file: not if it was there, or there is no room."""
+    try:
+        write(path, text, posix.O_CREAT | posix.O_EXCL)
+    except OSError:
+        return False
+    return True
+
+
 def exists(path: str) -> bool:
     return posix.access(path, posix.F_OK)
 

@@ -25,7 +25,7 @@ def launch(words: list[str]) -> NoReturn:
     """Serve a launcher, which passes its own /proc/self/stat, its settings and the call."""
     fields = words[0].rpartition(") ")[2].split()
     ignored = int(fields[30]) if len(fields) > 30 else 0
-    serve(Settings(*words[1:6]), words[6:], ignored)
+    serve(Settings(*words[1:7]), words[7:], ignored)
 
 
 def serve(settings: Settings, args: list[str], ignored_signals: int = 0) -> NoReturn:
@@ -68,6 +68,9 @@ def _prepare(
             deadline.arm(call, settings, state_dir)
         if call.verb == "exec" and files.exists(state_dir):
             warning = placement.arrange(Container(state_dir, Host()))
+        # Last, so that ocishim's own work stays off the eligible CPU.
+        if placement.mask:
+            posix.sched_setaffinity(0, placement.mask)
     except BadAnnotation as error:
         _fail(call, str(error))
     except Exception as error:

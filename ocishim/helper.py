@@ -37,13 +37,16 @@ class Watch:
 
 
 def spawn(job: Callable[[Watch], None], *, read: list[int], keep: list[int]) -> None:
-    """Run `job` in a child that holds only the descriptors in `read` and `keep`.
+    parent = posix.getpid()
+    if not posix.fork():
+        become(job, parent, read=read, keep=keep)
+
+
+def become(job: Callable[[Watch], None], parent: int, *, read: list[int], keep: list[int]) -> None:
+    """Run `job` with only the descriptors in `read` and `keep`, then exit.
 
     Callers wait for their pipes to close, so a stray copy would stall them.
     """
-    parent = posix.getpid()
-    if posix.fork():
-        return
     try:
         for fd in map(int, files.entries("/proc/self/fd")):
             if fd not in read and fd not in keep:

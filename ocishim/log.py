@@ -22,13 +22,8 @@ def error(call: Call, message: str) -> None:
 
 def warn_once(call: Call, state_dir: str, message: str) -> None:
     """Warn once per container, as the log is never rotated, and never on the command's stderr."""
-    if not _path(call):
-        return
-    try:
-        files.write(f"{state_dir}/{WARNED}", f"{message}\n", posix.O_CREAT | posix.O_EXCL)
-    except OSError:
-        return
-    _append(call, "warning", message)
+    if _path(call) and files.create(f"{state_dir}/{WARNED}", f"{message}\n"):
+        _append(call, "warning", message)
 
 
 def _path(call: Call) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posix
 
-from . import cgroup, cpulist, files, plan, policy, quickjson, runtime, situation
+from . import cgroup, cpulist, files, plan, policy, quickjson, replay, runtime, situation
 from .argv import Call
 from .container import Container
 from .errors import Refusal
@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+# Saves the launcher a grep on this container's later execs.
+ANNOTATED = "ocishim.annotated"
+
 
 class Placement:
     """`args` is a command line that the runtime can be given at any point, whatever fails."""
@@ -25,12 +28,15 @@ class Placement:
         self.settings = settings
         self.environ = environ
         self.args = call.args
+        self.mask: frozenset[int] = frozenset()  # For the runtime; empty to leave it.
         self._text = ""
 
     def arrange(self, container: Container) -> str:
         """Prepare this process to become the runtime. Returns a warning, or nothing."""
-        call, settings, host = self.call, self.settings, container.host
+        settings = self.settings
         mode, choice = policy.request(container.annotations, settings.default_transition)
+        if mode:
+            files.create(f"{container.state_dir}/{ANNOTATED}")
         real = runtime.identify(settings.runtime, settings.identity, container.state_dir)
         if not real.supported:
             return mode and f"execs are not placed: {real} is too old; upgrade it"
@@ -41,39 +47,60 @@ class Placement:
         except (OSError, ValueError):
             return ""  # The runtime says what is wrong with it, in its own words.
         own = spec.affinity(process)
-        wanted = own or spec.affinity(container.process())
-        # runc falls back on the field in config.json; crun has to be handed it.
-        if real.has_spec and (own or (wanted and real.kind == "runc")):
-            return ""
-        if not wanted and not mode:
-            return ""
+        if masks := own or spec.affinity(container.process()):
+            # runc falls back on the field in config.json; crun has to be handed it.
+            if real.has_spec and (own or real.kind == "runc"):
+                return ""
+            return self._honour(container, real, *map(cpulist.parse, masks))
+        return mode and self._transition(container, real, mode, choice)
 
-        destination = container.destination(cgroup.sub_cgroup(call.kind, call.values("cgroup")))
-        if wanted:
-            initial, final = map(cpulist.parse, wanted)
-            cpuset = cgroup.effective_cpus(host, destination)
-            facts = situation.observe(host, real, initial)
-            return self._carry_out(
-                lambda: plan.explicit(initial, final, cpuset, facts), facts, container, destination
-            )
+    def _honour(
+        self,
+        container: Container,
+        real: runtime.Runtime,
+        initial: frozenset[int],
+        final: frozenset[int],
+    ) -> str:
+        destination = self._destination(container)
+        cpuset = cgroup.effective_cpus(container.host, destination)
+        facts = situation.observe(container.host, real, initial)
+        return self._carry_out(
+            lambda: plan.explicit(initial, final, cpuset, facts), facts, container, destination
+        ).shortfall
+
+    def _transition(
+        self, container: Container, real: runtime.Runtime, mode: str, choice: str
+    ) -> str:
+        host, settings = container.host, self.settings
+        may_replay = settings.key and self.call.value("process")
+        witnessed = replay.witness(container, settings) if may_replay else []
+        destination = self._destination(container)
         cpuset = container.cpuset(destination)
         decision = policy.decide(host, cpuset, settings.isolated_from, choice)
         if not decision.cpus:
             return ""
         facts = situation.observe(host, real, decision.cpus)
-        return self._carry_out(
+        reachable = facts.reachable
+        steps = self._carry_out(
             lambda: plan.transition(mode, decision, facts), facts, container, destination
         )
+        is_plain = destination == container.cpuset_dir and facts.reachable == reachable
+        if witnessed and is_plain and steps.handoff != plan.INHERIT:
+            replay.save(container, settings, facts.caller, steps, witnessed)
+        return steps.shortfall
+
+    def _destination(self, container: Container) -> str:
+        return container.destination(cgroup.sub_cgroup(self.call.kind, self.call.values("cgroup")))
 
     def _carry_out(
         self,
-        make_plan: Callable[[], plan.Plan],
+        planner: Callable[[], plan.Plan],
         facts: plan.Situation,
         container: Container,
         destination: str,
-    ) -> str:
+    ) -> plan.Plan:
         """Hand a plan off, planning anew whenever a step changes the facts."""
-        steps = make_plan()
+        steps = planner()
         from_flags = not self.call.value("process")
         if steps.handoff == plan.SPEC and from_flags:
             from .handoff.compose import compose
@@ -81,28 +108,26 @@ class Placement:
             try:
                 self._text = compose(self.call, facts.runtime, container.process())
             except ValueError:
-                return ""
+                return plan.Plan(plan.INHERIT)
             except Refusal as error:
                 facts.obstacle = str(error)
-                steps = make_plan()
+                steps = planner()
         if steps.needs_wider_cpuset:
             situation.leave_cpuset(container.host, facts, steps.pinned)
-            steps = make_plan()
+            steps = planner()
 
         if steps.handoff == plan.SPEC:
             self._hand_over_spec(steps, container.bundle if from_flags else "")
         elif steps.handoff == plan.GATE:
             try:
-                from .handoff import gate
+                from .handoff.gate import Gate
 
-                gate.arm(destination, steps)
+                Gate(destination, steps.pinned, steps.final, steps.home).spawn()
             except (ImportError, OSError) as error:
                 facts.obstacle = f"{facts.runtime} needs root and fanotify for that ({error})"
-                steps = make_plan()
-        # Last, so that ocishim's own work stays off the eligible CPU.
-        if steps.runtime:
-            posix.sched_setaffinity(0, steps.runtime)
-        return steps.shortfall
+                steps = planner()
+        self.mask = steps.runtime
+        return steps
 
     def _read_process(self) -> dict[str, Any] | None:
         path = self.call.value("process")

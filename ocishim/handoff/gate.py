@@ -10,8 +10,9 @@ from __future__ import annotations
 import posix
 import sys
 
-from .. import files, helper, libc, procfs
-from ..plan import Plan
+from .. import cpulist, files, helper, libc, procfs
+
+Cpus = frozenset[int]
 
 FAN_CLOEXEC = 0x1
 FAN_NONBLOCK = 0x2
@@ -23,44 +24,65 @@ AT_FDCWD = -100
 EVENT_SIZE = 24  # struct fanotify_event_metadata, which ends with the fd and the pid.
 
 
-def arm(cgroup_dir: str, plan: Plan) -> None:
-    """Set the gate for the runc that this process will become. Raises OSError."""
-    path = f"{cgroup_dir}/cgroup.procs"
-    # Opened before the mark: afterwards the helper would wait for its own answer.
-    procs = posix.open(path, posix.O_WRONLY)
-    try:
+class Gate:
+    """An armed gate. Raises OSError without root or fanotify."""
+
+    def __init__(self, cgroup_dir: str, pinned: Cpus, final: Cpus, home: Cpus) -> None:
+        self.pinned, self.final, self.home = pinned, final, home  # As in `plan.Plan`.
+        path = f"{cgroup_dir}/cgroup.procs"
+        # Opened before the mark: afterwards the helper would wait for its own answer.
+        self.procs = posix.open(path, posix.O_WRONLY)
         flags = FAN_CLASS_CONTENT | FAN_CLOEXEC | FAN_NONBLOCK
-        group = libc.call("fanotify_init", flags, posix.O_RDONLY)
+        self.group = libc.call("fanotify_init", flags, posix.O_RDONLY)
+        mask = libc.Uint64(FAN_OPEN_PERM)
+        libc.call("fanotify_mark", self.group, FAN_MARK_ADD, mask, AT_FDCWD, files.encode(path))
+
+    def spawn(self) -> None:
+        """Leave the gate to a helper, for the runc that this process will become."""
         try:
-            mask = libc.Uint64(FAN_OPEN_PERM)
-            libc.call("fanotify_mark", group, FAN_MARK_ADD, mask, AT_FDCWD, files.encode(path))
-            helper.spawn(lambda runc: _serve(runc, group, procs, plan), read=[group], keep=[procs])
+            helper.spawn(self.serve, read=[self.group], keep=[self.procs])
         finally:
-            posix.close(group)
-    finally:
-        posix.close(procs)
+            posix.close(self.group)
+
+    def serve(self, runc: helper.Watch) -> None:
+        procfs.pin(0, self.home)
+        placed = False
+        while not placed and runc.runs():
+            runc.wait()
+            try:
+                event = posix.read(self.group, EVENT_SIZE)
+            except BlockingIOError:
+                continue
+            fd, opener = (int.from_bytes(event[n : n + 4], sys.byteorder) for n in (16, 20))
+            # Anyone else's open, another exec's above all, is answered at once.
+            if opener == runc.pid and (init := _find_init(runc.pid)):
+                self._place(init)
+                procfs.pin_threads(runc.pid, self.home)
+                placed = True
+            try:
+                posix.write(self.group, event[16:20] + FAN_ALLOW.to_bytes(4, sys.byteorder))
+            except FileNotFoundError:  # The opener was killed while it waited.
+                pass
+            posix.close(fd)
+
+    def _place(self, init: int) -> None:
+        try:
+            posix.write(self.procs, b"%d" % init)
+        except OSError:
+            return  # runc will meet the same error, and knows what to do about it.
+        procfs.pin_threads(init, self.pinned)  # Kernels before 6.2 forgot the mask at the join.
+        procfs.pin(init, self.final)  # The main thread is the one that calls execve.
 
 
-def _serve(runc: helper.Watch, group: int, procs: int, plan: Plan) -> None:
-    procfs.pin(0, plan.home)
-    placed = False
-    while not placed and runc.runs():
-        runc.wait()
-        try:
-            event = posix.read(group, EVENT_SIZE)
-        except BlockingIOError:
-            continue
-        fd, opener = (int.from_bytes(event[n : n + 4], sys.byteorder) for n in (16, 20))
-        # Anyone else's open, another exec's above all, is answered at once.
-        if opener == runc.pid and (init := _find_init(runc.pid)):
-            _place(init, procs, plan)
-            procfs.pin_threads(runc.pid, plan.home)
-            placed = True
-        try:
-            posix.write(group, event[16:20] + FAN_ALLOW.to_bytes(4, sys.byteorder))
-        except FileNotFoundError:  # The opener was killed while it waited.
-            pass
-        posix.close(fd)
+def attend(runc: str, state_dir: str, order: str) -> None:
+    """Be the helper of a launcher that replays a note. It holds runc until stdout closes."""
+    *masks, cgroup_dir = order.split(" ", 3)
+    try:
+        gate = Gate(cgroup_dir, *map(cpulist.parse, masks))
+    except OSError:
+        posix.unlink(f"{state_dir}/ocishim.replay")  # The next exec plans anew, and warns.
+        raise
+    helper.become(gate.serve, int(runc), read=[gate.group], keep=[gate.procs])
 
 
 def _find_init(runc: int) -> int | None:
@@ -68,12 +90,3 @@ def _find_init(runc: int) -> int | None:
         if files.peek(f"/proc/{child}/comm") == "runc:[2:INIT]":
             return child
     return None
-
-
-def _place(init: int, procs: int, plan: Plan) -> None:
-    try:
-        posix.write(procs, b"%d" % init)
-    except OSError:
-        return  # runc will meet the same error, and knows what to do about it.
-    procfs.pin_threads(init, plan.pinned)  # Kernels before 6.2 forgot the mask at the join.
-    procfs.pin(init, plan.final)  # The main thread is the one that calls execve.

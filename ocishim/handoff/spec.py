@@ -57,16 +57,19 @@ def _get(value: object, key: str) -> Any:
     return {name.lower(): item for name, item in items}.get(key.lower())
 
 
+def field(plan: Plan) -> str:
+    masks = {"initial": plan.initial, "final": plan.final}
+    return quickjson.dumps({name: cpulist.render(cpus) for name, cpus in masks.items() if cpus})
+
+
 def with_affinity(text: str, kind: str, plan: Plan) -> str:
     """Add the plan's masks to a spec as text, so that every other byte stays as it was."""
-    masks = {"initial": plan.initial, "final": plan.final}
-    field = quickjson.dumps({name: cpulist.render(cpus) for name, cpus in masks.items() if cpus})
     process, end = quickjson.scan(text)
-    comma = "," if process else ""
     # The spec may have the key already, empty. runc heeds a key's last use; crun may not.
     if kind == "crun" and FIELD in process:
-        return quickjson.dumps({**process, FIELD: quickjson.loads(field)})
-    return f'{text[: end - 1]}{comma}"{FIELD}":{field}{text[end - 1 :]}'
+        return quickjson.dumps({**process, FIELD: quickjson.loads(field(plan))})
+    comma = "," if process else ""
+    return f'{text[: end - 1]}{comma}"{FIELD}":{field(plan)}{text[end - 1 :]}'
 
 
 def new_file(call: Call, environ: dict[bytes, bytes]) -> int:

@@ -58,14 +58,16 @@ def install(settings: Settings, prefix: Path, name: str, python: str | None) -> 
     if os.path.lexists(path) and not _is_ours(path):
         raise Refusal(f"{path} exists and is not an ocishim launcher; choose another --name")
     python, landmark = _choose_python(python)
-    greps = discover.programs("grep", ["/usr/bin", "/bin", *discover.user_path()])
-    if not greps:
+    tools = {name.upper(): _tool(name) for name in ("grep", "cat", "taskset")}
+    if not tools["GREP"]:
         raise Refusal("the launcher needs grep; install it")
     sources = package_files()
     library = home / digest(sources)
+    if all(tools.values()):
+        settings.key = digest({library: files.encode(shlex.join(settings.words()))})
     result = launcher.Launcher(path, settings, python, str(library))
     _check_same_kind(result)
-    text = launcher.render(result, shell=_shell(), grep=str(greps[0]), landmark=landmark)
+    text = launcher.render(result, _shell(), {**tools, "LANDMARK": landmark})
 
     with _umask(0o022):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -138,7 +140,10 @@ def _check_same_kind(new: launcher.Launcher) -> None:
 
 
 def _choose_python(named: str | None) -> tuple[str, str]:
-    """Prefer the system's Python, which outlives any venv and gets security updates."""
+    """Return a Python, and a file of its library without which it can't start.
+
+    The system's comes first: it outlives any venv and gets security updates.
+    """
     base = os.path.realpath(sys.executable) if sys.executable else ""
     for python in [named] if named else ["/usr/bin/python3", base]:
         python = os.path.abspath(shutil.which(python) or python)
@@ -147,6 +152,11 @@ def _choose_python(named: str | None) -> tuple[str, str]:
             if os.path.isfile(landmark):
                 return python, landmark
     raise Refusal(f"{named or 'python3'} is not Python 3.9 or later; name one with --python")
+
+
+def _tool(name: str) -> str:
+    """Return an absolute path, since callers may give the launcher no PATH."""
+    return str(next(iter(discover.programs(name, ["/usr/bin", "/bin", *discover.user_path()])), ""))
 
 
 def _shell() -> str:
@@ -171,6 +181,7 @@ def _fill(library: Path, sources: dict[Path, bytes], python: str) -> None:
             atomic.replace(target, data, 0o644)
     try:
         _run([python, "-I", "-S", *_COMPILE, str(library)])
+        _run([python, "-I", "-S", str(library / "ocishim/pack.py"), str(library)])
     except subprocess.SubprocessError:
         raise Refusal(f"{python} can't compile {library}; is the disk full?") from None
     for path in (library, *library.rglob("*")):

@@ -29,8 +29,8 @@ class Launcher:
         return self.settings.identity.split()[1]
 
 
-def render(launcher: Launcher, *, shell: str, grep: str, landmark: str) -> bytes:
-    """`landmark` is a file without which Python can't start."""
+def render(launcher: Launcher, shell: str, tools: dict[str, str]) -> bytes:
+    """`tools` has the paths that launcher.sh calls GREP, CAT, TASKSET and LANDMARK."""
     settings = launcher.settings
     header = {**vars(settings), "python": launcher.python, "library": launcher.library}
     words = {
@@ -40,9 +40,10 @@ def render(launcher: Launcher, *, shell: str, grep: str, landmark: str) -> bytes
         "LIBRARY": launcher.library,
         "DEADLINE": settings.deadline,
         "DEFAULT": settings.default_transition,
-        "GREP": grep,
-        "LANDMARK": landmark,
+        "KEY": settings.key,
+        **tools,
     }
+    busy_verbs = ("exec", "create", "start") if settings.deadline else ("exec",)
     fields = {
         **{name: shlex.quote(word) for name, word in words.items()},
         "SHELL": shell,
@@ -50,7 +51,8 @@ def render(launcher: Launcher, *, shell: str, grep: str, landmark: str) -> bytes
         "SETTINGS": shlex.join(settings.words()),
         "GLOBAL_VALUED": _valued_flags("", launcher.kind, "root"),
         "EXEC_VALUED": _valued_flags("exec", launcher.kind, "process"),
-        "OTHER_VERBS": " | ".join(verb for verb in argv.VERBS if verb not in argv.FLAGS),
+        "BUSY_VERBS": " | ".join(f'*" {verb} "*' for verb in busy_verbs),
+        "OTHER_VERBS": " | ".join(verb for verb in argv.VERBS if verb != "exec"),
     }
     template = Path(__file__).with_name("launcher.sh").read_text()
     text = re.sub("@([A-Z_]+)@", lambda match: fields[match[1]], template)

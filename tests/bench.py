@@ -1,0 +1,173 @@
+"""`./dev bench`: what the launcher costs beside each bare runtime. See docs/performance.md."""
+
+import argparse
+import os
+import random
+import subprocess
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+from statistics import median
+
+from ocishim import tracer
+from ocishim.errors import Refusal
+
+from .support.bed import Bed, enter_private_mounts, run
+from .support.parts import MAIN_RUNTIMES, RUNTIMES
+
+# A cgroup move that closely follows another skips a wait of about 10 ms in the kernel.
+PAUSE = 0.06
+ELIGIBLE = 1
+
+
+def shuffled(cases, runs, measure):
+    """Return each case's median, from one run in which all cases take turns at random."""
+    order = list(cases) * runs
+    random.Random(1).shuffle(order)
+    samples = defaultdict(list)
+    for key in [*cases, *order]:
+        time.sleep(PAUSE)
+        samples[key].append(measure(cases[key]))
+    return {key: median(values[1:]) for key, values in samples.items()}
+
+
+def milliseconds(command):
+    quiet = [(os.POSIX_SPAWN_OPEN, fd, "/dev/null", os.O_RDWR, 0) for fd in (0, 1)]
+    start = time.perf_counter()
+    pid = os.posix_spawn(command[0], command, {"PATH": "/usr/bin:/bin"}, file_actions=quiet)
+    if os.waitpid(pid, 0)[1]:
+        raise RuntimeError(f"{command} failed")
+    return 1000 * (time.perf_counter() - start)
+
+
+def probe(box, **fields):
+    return ["exec", "--process", box.process_file(["true"], **fields), box.id]
+
+
+def report_time(boxes, runs):
+    cases = {}
+    for runtime in MAIN_RUNTIMES:
+        plain, temporary, definitive = boxes[runtime]
+        for call, box, args in (
+            ("`state`", plain, ["state", plain.id]),
+            ("exec, no annotation", plain, probe(plain)),
+            ("exec, `temporary`", temporary, probe(temporary)),
+            ("exec, `definitive`", definitive, probe(definitive)),
+            ("`exec ID true`, no annotation", plain, ["exec", plain.id, "true"]),
+            ("`exec ID true`, `definitive`", definitive, ["exec", definitive.id, "true"]),
+        ):
+            cases[call, runtime, "bare"] = box.argv(*args, via=box.runtime)
+            cases[call, runtime, "launcher"] = box.argv(*args)
+    times = shuffled(cases, runs, milliseconds)
+    print_header("Call (bare ms, launcher ms)")
+    for call in dict.fromkeys(key[0] for key in cases):
+        pairs = [(times[call, r, "bare"], times[call, r, "launcher"]) for r in MAIN_RUNTIMES]
+        print_row(call, (f"{new / old:.2f}x ({old:.1f}, {new:.1f})" for old, new in pairs))
+
+
+def report_noise(boxes, runs):
+    """Time on the eligible CPU, for a caller on the other one."""
+    cases = {}
+    for runtime in MAIN_RUNTIMES:
+        _, _, box = boxes[runtime]
+        if runtime != "old-runc":
+            field = {"initial": str(ELIGIBLE)}
+            cases["`initial`", runtime] = box.argv(
+                *probe(box, execCPUAffinity=field), via=box.runtime
+            )
+        cases["ocishim", runtime] = box.argv(*probe(box))
+    with tracer.tracing() as trace:
+
+        def on_eligible(command):
+            trace.start(["taskset", "-c", "0", *command], subprocess.DEVNULL).wait()
+            return 1000 * trace.stop().seconds.get(ELIGIBLE, 0)
+
+        times = shuffled(cases, runs, on_eligible)
+    print_header("ms on the eligible CPU")
+    for way in ("`initial`", "ocishim"):
+        print_row(way, (f"{times[way, r]:.1f}" if (way, r) in times else "" for r in MAIN_RUNTIMES))
+
+
+def report_memory(bed, boxes):
+    """A peak outlasts execve, so put a runtime behind the launcher that adds nothing."""
+    cells = []
+    for runtime in MAIN_RUNTIMES:
+        box = boxes[runtime][1]
+        stub = bed.dir / f"stub-{runtime}"
+        stub.write_text(f'#!/bin/sh\n[ "$1" != --version ] || exec {RUNTIMES[runtime]} "$1"\n')
+        stub.chmod(0o755)
+        command = box.argv(*probe(box), via=bed.launcher(stub))
+        cells.append(f"{int(run('/usr/bin/time', '-f', '%M', *command).stderr) / 1024:.1f}")
+    print_header("Memory")
+    print_row("peak resident MiB", cells)
+
+
+def report_scale(bed, boxes, runs, stack):
+    """The same exec, under a root with one container and under one with 500."""
+    cases = {}
+    for runtime in MAIN_RUNTIMES:
+        for count in (1, 500):
+            for number in range(count):
+                box = bed.prepare(runtime, "0-1", "temporary")
+                box.root = bed.dir / f"root-{runtime}-{count}"
+                stack.callback(box.remove)
+                box.start()
+                if not number:
+                    cases[count, runtime] = box.argv(*probe(box))
+    times = shuffled(cases, runs, milliseconds)
+    print_header("Containers under the root")
+    for count in (1, 500):
+        print_row(f"{count}: exec, ms", (f"{times[count, r]:.1f}" for r in MAIN_RUNTIMES))
+
+
+def print_header(title):
+    print()
+    versions = (run(RUNTIMES[r], "--version", text=True).stdout.split() for r in MAIN_RUNTIMES)
+    print_row(title, (f"{words[0]} {words[2]}" for words in versions))
+    print_row("---", ["---"] * len(MAIN_RUNTIMES))
+
+
+def print_row(label, cells):
+    print(f"| {label} | {' | '.join(cells)} |", flush=True)
+
+
+def main():
+    parts = ["time", "noise", "memory", "scale"]
+    parser = argparse.ArgumentParser(prog="./dev bench")
+    parser.add_argument("--runs", type=int, default=60)
+    parser.add_argument("--only", choices=parts)
+    given = parser.parse_args()
+    if missing := [str(RUNTIMES[name]) for name in MAIN_RUNTIMES if not RUNTIMES[name].exists()]:
+        parser.error(f"missing: {', '.join(missing)}; install micromamba")
+    enter_private_mounts()
+    with ExitStack() as stack:
+        bed = Bed()
+        stack.callback(bed.close)
+
+        def start(cpus, isolated):
+            bed.declare(f"nohz_full={isolated}")
+            return {
+                runtime: [
+                    stack.enter_context(bed.container(runtime, cpus, mode))
+                    for mode in (None, "temporary", "definitive")
+                ]
+                for runtime in MAIN_RUNTIMES
+            }
+
+        # One housekeeping CPU for the caller, and one isolated CPU for the container.
+        boxes = start(str(ELIGIBLE), ELIGIBLE)
+        reports = {
+            "time": lambda: report_time(boxes, given.runs),
+            "noise": lambda: report_noise(boxes, given.runs),
+            "memory": lambda: report_memory(bed, boxes),
+            "scale": lambda: report_scale(bed, boxes, given.runs, stack),
+        }
+        for part in [given.only] if given.only else parts:
+            try:
+                reports[part]()
+            except Refusal as error:
+                print(f"\n{part} is left out: {error}")
+
+
+if __name__ == "__main__":
+    main()

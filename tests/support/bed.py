@@ -1,0 +1,250 @@
+"""Real busybox containers, with a runtime root and cgroup names of their own."""
+
+import ctypes
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+import uuid
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ocishim.policy import EXEC_CPUS, TRANSITION
+
+from .parts import BUSYBOX, CHECKOUT, PYTHON, RUNTIMES, wait_for
+
+SHOW_MASK = ["grep", "Cpus_allowed_list", "/proc/self/status"]
+CGROUPS = Path("/sys/fs/cgroup")
+CLONE_NEWNS = 0x20000
+
+
+def run(*command, check=True, **options):
+    if "stdin" not in options and "input" not in options:
+        options["stdin"] = subprocess.DEVNULL
+    options = {"capture_output": True, "timeout": 120, **options}
+    result = subprocess.run([os.fspath(word) for word in command], **options)
+    if check and result.returncode:
+        raise RuntimeError(f"{command} gave {result.returncode}: {result.stderr or result.stdout}")
+    return result
+
+
+def ocishim(*args, check=True, **options):
+    """Run the checkout's `ocishim` command."""
+    command = (PYTHON, "-B", "-m", "ocishim", *args)
+    return run(*command, check=check, cwd=CHECKOUT, errors="replace", **options)
+
+
+def mask_of(output):
+    text = output.decode() if isinstance(output, bytes) else output
+    return text.partition("Cpus_allowed_list:")[2].split()[0]
+
+
+def annotations(mode=None, choice=None):
+    given = {TRANSITION: mode, EXEC_CPUS: choice}
+    return {key: value for key, value in given.items() if value is not None}
+
+
+def process_spec(args, **fields):
+    return {"args": args, "cwd": "/", "env": ["PATH=/bin"], "user": {"uid": 0, "gid": 0}, **fields}
+
+
+def is_unified():
+    return (CGROUPS / "cgroup.controllers").exists()
+
+
+def cpuset_root():
+    return CGROUPS if is_unified() else CGROUPS / "cpuset"
+
+
+def enter_private_mounts():
+    if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNS):
+        raise OSError(ctypes.get_errno(), "unshare")
+    run("mount", "--make-rprivate", "/")
+    # crun refuses a hybrid hierarchy, and litters whatever takes its place.
+    if os.path.ismount(CGROUPS / "unified"):
+        run("umount", "-l", CGROUPS / "unified")
+        run("mount", "-t", "tmpfs", "tmpfs", CGROUPS / "unified")
+
+
+def make_rootfs(path):
+    for name in ("bin", "proc", "dev", "sys", "tmp", "etc"):
+        (path / name).mkdir(parents=True)
+    shutil.copy(BUSYBOX, path / "bin")
+    for applet in run(BUSYBOX, "--list", text=True).stdout.split():
+        if applet != "busybox":
+            (path / "bin" / applet).symlink_to("busybox")
+    (path / "etc/passwd").write_text("root:x:0:0::/root:/bin/sh\nuser:x:1000:1000::/tmp:/bin/sh\n")
+    (path / "etc/group").write_text("root:x:0:\nuser:x:1000:\n")
+
+
+def remove_cgroups(name):
+    for top in [CGROUPS / name, *CGROUPS.glob(f"*/{name}")]:
+        for folder, _, names in os.walk(top, topdown=False):
+            if "cgroup.procs" in names and len(names) > 1:
+                with suppress(FileNotFoundError):
+                    os.rmdir(folder)
+
+
+@dataclass
+class Box:
+    """One container. `via` is the binary that calls go through; by default the launcher."""
+
+    runtime: Path
+    launcher: Path
+    root: Path
+    id: str
+    bundle: Path
+    cgroup: str
+    flags: tuple = ()
+
+    @property
+    def log(self):
+        return self.bundle / "log.json"
+
+    @property
+    def cpuset_dir(self):
+        return cpuset_root() / self.cgroup
+
+    def argv(self, *args, via=None):
+        logging = ["--log", self.log, "--log-format", "json"]
+        words = [via or self.launcher, "--root", self.root, *logging, *self.flags, *args]
+        return [os.fspath(word) for word in words]
+
+    def call(self, *args, via=None, **options):
+        return run(*self.argv(*args, via=via), **options)
+
+    def start(self, via=None):
+        # The container keeps the runtime's stdio, so a pipe there would never close.
+        with tempfile.TemporaryFile() as output:
+            quiet = {"capture_output": False, "stdout": output, "stderr": output, "check": False}
+            if self.call("create", "--bundle", self.bundle, self.id, via=via, **quiet).returncode:
+                output.seek(0)
+                raise RuntimeError(output.read().decode())
+        self.call("start", self.id, via=via)
+
+    def remove(self):
+        self.call("delete", "--force", self.id, via=self.runtime, check=False)
+        shutil.rmtree(self.bundle)
+
+    def process_file(self, args=SHOW_MASK, **fields):
+        path = self.bundle / f"process-{uuid.uuid4().hex}.json"
+        path.write_text(json.dumps(process_spec(args, **fields)))
+        return path
+
+    def mask(self, *flags, **options):
+        return mask_of(self.call("exec", *flags, self.id, *SHOW_MASK, **options).stdout)
+
+    def set_cpus(self, cpus):
+        self.call("update", "--cpuset-cpus", cpus, self.id)
+
+    def logged(self):
+        return list(map(json.loads, self.log.read_text().splitlines())) if self.log.exists() else []
+
+
+class Bed:
+    def __init__(self, parent=None):
+        self.dir = Path(tempfile.mkdtemp(prefix="ocishim-", dir=parent or "/var/tmp"))
+        self.dir.chmod(0o755)
+        self.name = self.dir.name.replace("-", "").replace("_", "")
+        self.rootfs = self.dir / "rootfs"
+        make_rootfs(self.rootfs)
+        self._launchers = {}
+
+    def close(self):
+        remove_cgroups(self.name)
+        shutil.rmtree(self.dir)
+
+    def declare(self, cmdline):
+        """Stand in for the boot line. Only after `enter_private_mounts`."""
+        path = self.dir / "cmdline"
+        bound = path.exists()
+        path.write_text(cmdline + "\n")
+        if not bound:
+            run("mount", "--bind", path, "/proc/cmdline")
+
+    def launcher(self, runtime, *options):
+        key = (runtime, *options)
+        if key not in self._launchers:
+            prefix = self.dir / f"prefix{len(self._launchers)}"
+            path = RUNTIMES.get(runtime, runtime)
+            ocishim("install", "--runtime", path, "--prefix", prefix, *options)
+            self._launchers[key] = next((prefix / "bin").iterdir())
+        return self._launchers[key]
+
+    def config(self, cgroup, cpus, notes):
+        capabilities = ["CAP_KILL", "CAP_SYS_NICE", "CAP_NET_BIND_SERVICE"]
+        return {
+            "ociVersion": "1.0.2",
+            "root": {"path": str(self.rootfs), "readonly": True},
+            "process": process_spec(
+                ["sleep", "86400"],
+                env=["PATH=/bin", "FROM=config"],
+                capabilities=dict.fromkeys(("bounding", "effective", "permitted"), capabilities),
+                rlimits=[{"type": "RLIMIT_NOFILE", "hard": 900, "soft": 800}],
+            ),
+            "mounts": [
+                {"destination": "/proc", "type": "proc", "source": "proc"},
+                {"destination": "/dev", "type": "tmpfs", "source": "tmpfs"},
+                {
+                    "destination": "/dev/pts",
+                    "type": "devpts",
+                    "source": "devpts",
+                    "options": ["newinstance", "ptmxmode=0666"],
+                },
+            ],
+            "annotations": notes,
+            "linux": {
+                "cgroupsPath": f"/{cgroup}",
+                "resources": {"cpu": {"cpus": cpus}} if cpus else {},
+                "namespaces": [{"type": t} for t in ("pid", "mount", "ipc", "uts", "network")],
+            },
+        }
+
+    def prepare(self, runtime, cpus, mode=None, choice=None, *, options=(), edit=None, id=None):
+        """Write a bundle. `edit` may change its config first."""
+        unique = uuid.uuid4().hex[:12]
+        box = Box(
+            runtime=RUNTIMES.get(runtime, runtime),
+            launcher=self.launcher(runtime, *options),
+            root=self.dir / f"root-{Path(runtime).name}",
+            id=id or unique,
+            bundle=self.dir / f"bundle-{unique}",
+            cgroup=f"{self.name}/{unique}",
+        )
+        config = self.config(box.cgroup, cpus, annotations(mode, choice))
+        if edit:
+            edit(config)
+        box.bundle.mkdir()
+        (box.bundle / "config.json").write_text(json.dumps(config))
+        return box
+
+    @contextmanager
+    def container(self, *args, **options):
+        box = self.prepare(*args, **options)
+        try:
+            box.start()
+            yield box
+        finally:
+            box.remove()
+
+
+@contextmanager
+def confinement(name, cpus):
+    """Make a cpuset for a caller, as systemd's AllowedCPUs= does. Yields a command prefix."""
+    path = cpuset_root() / name
+    if is_unified():
+        (CGROUPS / "cgroup.subtree_control").write_text("+cpuset")
+    path.mkdir()
+    try:
+        (path / "cpuset.cpus").write_text(cpus)
+        (path / "cpuset.mems").write_text("0")
+        yield ["/bin/sh", "-c", 'echo $$ >"$0" && exec "$@"', str(path / "cgroup.procs")]
+    finally:
+        _remove_when_empty(path)
+
+
+def _remove_when_empty(path):
+    wait_for(lambda: not (path / "cgroup.procs").read_text(), what=f"{path} to empty")
+    path.rmdir()

@@ -1,0 +1,221 @@
+"""An emulated machine with real isolated CPUs, which runs this checkout's functions.
+
+The guest sees this machine's files read-only over 9p, under an overlay of its own.
+"""
+
+import ctypes
+import lzma
+import pickle
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from ocishim.tracer import EVENTS
+
+from .bed import run
+from .parts import BUSYBOX, CACHE, CHECKOUT, PYTHON
+
+MODULES = ("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay", "dummy")
+PR_SET_PDEATHSIG = 1
+
+INIT = """\
+#!/bin/busybox sh
+/bin/busybox --install -s /bin
+set -e
+for module in /modules/*; do insmod $module; done
+mkdir /host /rw /new
+mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=524288 host /host
+mount -t tmpfs -o mode=755 tmpfs /rw
+mkdir /rw/upper /rw/work
+mount -t overlay -o lowerdir=/host,upperdir=/rw/upper,workdir=/rw/work overlay /new
+mount -t proc proc /new/proc
+mount -t sysfs sysfs /new/sys
+mount -t devtmpfs dev /new/dev
+mkdir -p /new/dev/pts /new/dev/shm
+mount -t devpts -o ptmxmode=666 devpts /new/dev/pts
+mount -t tmpfs -o mode=755 tmpfs /new/run
+mount -t tracefs tracefs /new/sys/kernel/tracing
+echo 0 >/new/sys/kernel/tracing/tracing_on
+ip link set lo up
+hostname guest
+cp /agent /new/agent
+{boot}
+"""
+AGENT = f"""\
+#!/bin/sh
+export PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/root OCISHIM_CACHE='{CACHE}'
+cd '{CHECKOUT}' && {PYTHON} -m tests.support.agent
+"""
+CGROUP_MOUNTS = {
+    1: """\
+mount -t tmpfs tmpfs /new/sys/fs/cgroup
+for name in cpuset cpu cpuacct memory devices freezer blkio pids; do
+    mkdir /new/sys/fs/cgroup/$name
+    mount -t cgroup -o $name cgroup /new/sys/fs/cgroup/$name
+done
+""",
+    2: "mount -t cgroup2 cgroup2 /new/sys/fs/cgroup\n",
+}
+# Only D-Bus, which the systemd cgroup driver talks to, and the agent.
+SYSTEMD_BOOT = """\
+units=/new/etc/systemd/system
+rm -rf $units /new/.dockerenv /new/etc/fstab
+mkdir -p $units
+unit() { printf '[Unit]\\nDefaultDependencies=no\\n%b\\n' "$2" >$units/$1; }
+unit sysinit.target ''
+unit basic.target ''
+unit dbus.socket '[Socket]\\nListenStream=/run/dbus/system_bus_socket'
+unit dbus.service 'Requires=dbus.socket\\n[Service]\\nType=notify\\nExecStart=/usr/bin/dbus-daemon \
+--system --address=systemd: --nofork --nopidfile --systemd-activation'
+unit agent.service 'Wants=dbus.service\\nAfter=dbus.service\\n[Service]\\nExecStart=/agent\\n\
+StandardOutput=tty\\nTasksMax=infinity'
+echo 0123456789abcdef0123456789abcdef >/new/etc/machine-id
+export SYSTEMD_GENERATOR_PATH=/none
+exec switch_root /new /lib/systemd/systemd --unit=agent.service --log-target=console
+"""
+
+
+@dataclass(frozen=True)
+class Machine:
+    kernel: str
+    cgroup: int
+    cmdline: str
+    cpus: int = 8
+    threads: int = 1
+    systemd: bool = False
+    memory: str = "2G"
+
+    @property
+    def tree(self):
+        return CACHE / f"linux-{self.kernel}"
+
+
+class GuestLost(Exception):
+    """The guest died or stopped answering."""
+
+
+class Guest:
+    def __init__(self, machine):
+        self.machine = machine
+        self.dir = Path(tempfile.mkdtemp(prefix="ocishim-guest-"))
+        self.qemu = None
+
+    def __enter__(self):
+        try:
+            self._build_initramfs()
+            # The emulator can panic a kernel that patches its own text, as each does at boot.
+            for attempts_left in (3, 2, 1, 0):
+                try:
+                    self._boot()
+                    return self
+                except GuestLost:
+                    self._stop()
+                    if not attempts_left:
+                        raise
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *_):
+        self._stop()
+        shutil.rmtree(self.dir)
+
+    def run(self, function, *args, seconds=180, **options):
+        """Call a module-level function or a picklable object's method in the guest."""
+        if self.qemu is None:
+            raise GuestLost("the guest was lost in an earlier test")
+        self.socket.sendall(pickle.dumps((function, args, options)))
+        succeeded, value = self._receive(seconds)
+        if not succeeded:
+            raise RuntimeError(f"in the guest:\n{value}")
+        return value
+
+    def _receive(self, seconds):
+        self.socket.settimeout(seconds)
+        try:
+            return pickle.load(self.replies)
+        except (EOFError, OSError) as error:
+            self._stop()
+            console = (self.dir / "console").read_text(errors="replace")
+            raise GuestLost(f"{error!r}; its console ends:\n{console[-6000:]}") from None
+
+    def _build_initramfs(self):
+        machine, stage = self.machine, self.dir / "initramfs"
+        for name in ("bin", "modules", "dev"):
+            (stage / name).mkdir(parents=True)
+        shutil.copy(BUSYBOX, stage / "bin")
+        for number, module in enumerate(_module_files(machine.tree)):
+            data = module.read_bytes()
+            data = lzma.decompress(data) if module.suffix == ".xz" else data
+            (stage / f"modules/{number:02}.ko").write_bytes(data)
+        plain_boot = CGROUP_MOUNTS[machine.cgroup] + "exec switch_root /new /agent"
+        boot = SYSTEMD_BOOT if machine.systemd else plain_boot
+        for name, text in (("init", INIT.format(boot=boot)), ("agent", AGENT)):
+            (stage / name).write_text(text)
+            (stage / name).chmod(0o755)
+        names = "\n".join(str(path.relative_to(stage)) for path in sorted(stage.rglob("*")))
+        archive = run(BUSYBOX, "cpio", "-o", "-H", "newc", input=names.encode(), cwd=stage)
+        (self.dir / "initrd").write_bytes(archive.stdout)
+
+    def _boot(self):
+        machine = self.machine
+        # Tracepoints go on at boot, so that no test makes the kernel patch its text.
+        events = ",".join((*EVENTS, "sched_process_free", "sched_process_exit", "sched_waking"))
+        cmdline = (
+            "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable no_timer_check nosoftlockup "
+            f"cryptomgr.notests apparmor=0 trace_buf_size=16k trace_event={events} "
+            f"systemd.unified_cgroup_hierarchy={machine.cgroup - 1} {machine.cmdline}"
+        )
+        self.socket, theirs = socket.socketpair()
+        self.replies = self.socket.makefile("rb")
+        arguments = {
+            "-accel": "tcg,thread=multi",
+            # QEMU gives only Intel models SMT without further flags.
+            "-cpu": "qemu64,vendor=GenuineIntel,+ssse3,+sse4.1,+sse4.2,+popcnt",
+            "-smp": f"{machine.cpus},sockets=1,threads={machine.threads}",
+            "-m": machine.memory,
+            "-nic": "none",
+            "-display": "none",
+            "-serial": f"file:{self.dir}/console",
+            "-kernel": str(next(machine.tree.glob("boot/vmlinuz-*"))),
+            "-initrd": str(self.dir / "initrd"),
+            "-append": cmdline,
+            "-virtfs": "local,path=/,mount_tag=host,security_model=none,readonly=on,"
+            "multidevs=remap",
+            "-chardev": f"socket,id=agent,fd={theirs.fileno()}",
+        }
+        command = ["qemu-system-x86_64", "-nodefaults", "-no-reboot"]
+        command += [word for pair in arguments.items() for word in pair]
+        command += ["-device", "virtio-serial", "-device", "virtserialport,chardev=agent"]
+        prctl = ctypes.CDLL(None).prctl
+        with theirs:
+            self.qemu = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                preexec_fn=lambda: prctl(PR_SET_PDEATHSIG, signal.SIGKILL),
+            )
+        self._receive(150)
+
+    def _stop(self):
+        if self.qemu:
+            self.qemu.kill()
+            self.qemu.wait()
+            self.replies.close()
+            self.socket.close()
+            self.qemu = None
+
+
+def _module_files(tree):
+    """Return the modules' files, each after those it needs."""
+    folder = next(tree.glob("**/lib/modules/*"))
+    base = folder.parents[2]
+    if not (folder / "modules.dep").exists():
+        run("depmod", "-b", base, folder.name)
+    listing = run("modprobe", "-d", base, "-S", folder.name, "-a", "--show-depends", *MODULES)
+    lines = [line.split() for line in listing.stdout.decode().splitlines()]
+    return list(dict.fromkeys(Path(words[1]) for words in lines if words[0] == "insmod"))

@@ -1,0 +1,29 @@
+"""Where `./dev` puts the runtimes and kernels."""
+
+import os
+import shutil
+import time
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+CACHE = Path(os.environ.get("OCISHIM_CACHE", "/var/cache/ocishim-dev"))
+PYTHON = "/usr/bin/python3"
+OLDEST_PYTHON = CACHE / "oldest/bin/python3.9"
+BUSYBOX = Path("/bin/busybox")
+RUNTIMES = {
+    "old-runc": Path(shutil.which("runc", path="/usr/sbin:/usr/bin") or "/usr/sbin/runc"),
+    "new-runc": CACHE / "runtimes/bin/runc",
+    "crun": CACHE / "runtimes/bin/crun",
+    "old-crun": CACHE / "oldest/bin/crun",
+}
+MAIN_RUNTIMES = ("old-runc", "new-runc", "crun")
+
+
+def wait_for(condition, seconds=20.0, what="a condition"):
+    """Return the condition's first true value."""
+    end = time.monotonic() + seconds
+    while not (value := condition()):
+        if time.monotonic() > end:
+            raise TimeoutError(f"gave up on {what} after {seconds} s")
+        time.sleep(min(0.5, max(0.01, seconds / 400)))
+    return value

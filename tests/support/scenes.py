@@ -1,0 +1,130 @@
+"""What tests and the demo do inside a guest."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from ocishim import cpulist, procfs, tracer
+
+from .bed import CGROUPS, SHOW_MASK, confinement, mask_of
+from .parts import BUSYBOX, wait_for
+
+
+@dataclass
+class Traced:
+    masks: set
+    cpus: set
+    log: list
+
+
+def traced_execs(
+    bed, runtime, cpus, mode, choice=None, *, count=2, caller=None, partition=False, options=()
+):
+    """Exec in a new container, by flags and by file in turn, and report what the kernel saw.
+
+    `caller` is a cpuset to confine the caller to.
+    """
+    result = Traced(set(), set(), [])
+    with ExitStack() as stack:
+        edit = _at_top_level if partition else None
+        box = stack.enter_context(
+            bed.container(runtime, cpus, mode, choice, options=options, edit=edit)
+        )
+        if partition:
+            stack.enter_context(_isolated_partition(CGROUPS / Path(box.cgroup).name))
+        prefix = stack.enter_context(confinement("caller", caller)) if caller else []
+        trace = stack.enter_context(tracer.tracing())
+        forms = [[box.id, *SHOW_MASK], ["--process", box.process_file(), box.id]]
+        for number in range(count):
+            with tempfile.TemporaryFile() as output:
+                command = prefix + box.argv("exec", *forms[number % 2])
+                status = trace.start(command, output.fileno()).wait(60)
+                usage = trace.stop()
+                output.seek(0)
+                text = output.read()
+            if status or not usage.complete:
+                raise RuntimeError(f"status {status}, {usage}: {text}")
+            result.masks.add(mask_of(text))
+            result.cpus |= usage.cpus
+        result.log = box.logged()
+    return result
+
+
+def _at_top_level(config):
+    # A partition's parent must be one too, as the root is.
+    config["linux"]["cgroupsPath"] = "/" + Path(config["linux"]["cgroupsPath"]).name
+
+
+@contextmanager
+def _isolated_partition(cgroup):
+    file = cgroup / "cpuset.cpus.partition"
+    file.write_text("isolated")
+    try:
+        if file.read_text() != "isolated\n":
+            raise RuntimeError(file.read_text())
+        yield
+    finally:
+        file.write_text("member")
+
+
+@contextmanager
+def spinning(cpus, cgroup_dir=None):
+    """Run a SCHED_FIFO loop on each CPU, with nothing to make it yield."""
+    if not Path("/agent").exists():
+        raise RuntimeError("real-time loops belong in the guest")
+    Path("/proc/sys/kernel/sched_rt_runtime_us").write_text("-1")
+    loops = []
+    try:
+        for cpu in cpulist.parse(cpus):
+            loops.append(loop := subprocess.Popen([BUSYBOX, "sh", "-c", "while :; do :; done"]))
+            if cgroup_dir:
+                (cgroup_dir / "cgroup.procs").write_text(str(loop.pid))
+            os.sched_setaffinity(loop.pid, {cpu})
+        for loop in loops:
+            os.sched_setscheduler(loop.pid, os.SCHED_FIFO, os.sched_param(50))
+        yield
+    finally:
+        # No fork here: a stuck exec may hold the lock that forks and exits wait for.
+        for loop in loops:
+            os.sched_setscheduler(loop.pid, os.SCHED_OTHER, os.sched_param(0))
+            loop.send_signal(signal.SIGKILL)
+        for loop in loops:
+            loop.wait()
+
+
+def execs_until_hang(bed, runtime, mode, *, bare, count):
+    """Exec beside loops on CPUs 2 and 3. Returns the masks seen, and whether one exec hung.
+
+    A hang is a thread of the call that has waited for a loop's CPU for five seconds.
+    """
+    masks = []
+    with bed.container(runtime, "1-3", mode) as box:
+        command = box.argv("exec", box.id, *SHOW_MASK, via=box.runtime if bare else None)
+        with spinning("2-3", box.cpuset_dir):
+            for _ in range(count):
+                call = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+                if hung := _hangs(call):
+                    break
+                masks.append(mask_of(call.communicate()[0]))
+        call.wait(60)
+    return masks, hung
+
+
+def _hangs(call):
+    starved_since = {}
+
+    def verdict():
+        if call.poll() is not None:
+            return "ended"
+        threads = [tid for pid in procfs.descendants(call.pid) for tid in procfs.threads(pid)]
+        tasks = filter(None, map(procfs.task, threads))
+        now = time.monotonic()
+        starved = [task.pid for task in tasks if task.state == "R" and task.cpu in (2, 3)]
+        return any(now - starved_since.setdefault(tid, now) > 5 for tid in starved) and "hung"
+
+    return wait_for(verdict, 90, "an exec") == "hung"
