@@ -55,7 +55,8 @@ def _serve_as_runtime(args: list[str]) -> NoReturn:
 
     if sys.getfilesystemencoding() != "utf-8":
         # Arguments end up in JSON, which is UTF-8 whatever the locale.
-        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.argv])
+        start = ["-m", "ocishim"] if sys.argv[0].endswith("__main__.py") else sys.argv[:1]
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *start, *args])
     try:
         # PATH comes last: callers vary it from call to call, and all must reach one runtime.
         path = discover.find_runtime(discover.SYSTEM_PATH, discover.user_path())

@@ -76,7 +76,8 @@ def transition(mode: str, decision: Decision, facts: Situation) -> Plan:
         inside = _nameable(inside, runtime)
     # A runtime that resets the mask may do so before the join, so init must be there already.
     can_wait = facts.remembers and not (obstacle and runtime.resets)
-    if outside and can_wait and (result == DEFINITIVE or _wakes_on(cpuset, facts.nodes) <= cpus):
+    wakes_right = result == DEFINITIVE or _wakes_on(cpuset, facts.nodes) <= cpus
+    if outside and can_wait and wakes_right:
         # The join cuts this down to `cpus`; until then start-up stays on housekeeping CPUs.
         plan.initial = cpus | outside
     elif cpus & facts.reachable:
@@ -89,9 +90,9 @@ def transition(mode: str, decision: Decision, facts: Situation) -> Plan:
             plan.initial = _NONE
 
     # runc puts `initial` on the thread that starts init. crun puts it on a sleeping child,
-    # which the kernel does not move, so there the child must be born in the right place.
-    starts_init_itself = plan.handoff == SPEC and runtime.kind == "runc"
-    plan.runtime = plan.home if starts_init_itself else plan.initial
+    # which the kernel does not move, so that must wake in the right place or be born there.
+    stays_home = plan.handoff == SPEC and (runtime.kind == "runc" or wakes_right)
+    plan.runtime = plan.home if stays_home else plan.initial
     plan.pinned = cpus
     # Today's cpuset would be remembered, and keep the command out of a larger one.
     plan.final = cpus if mode == DEFINITIVE else facts.possible | cpuset

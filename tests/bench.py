@@ -9,7 +9,7 @@ from collections import defaultdict
 from contextlib import ExitStack
 from statistics import median
 
-from ocishim import tracer
+from ocishim import replay, tracer
 from ocishim.errors import Refusal
 
 from .support.bed import Bed, enter_private_mounts, run
@@ -93,6 +93,7 @@ def report_memory(bed, boxes):
     cells = []
     for runtime in MAIN_RUNTIMES:
         box = boxes[runtime][1]
+        (box.state_dir / replay.NOTE).unlink(missing_ok=True)
         stub = bed.dir / f"stub-{runtime}"
         stub.write_text(f'#!/bin/sh\n[ "$1" != --version ] || exec {RUNTIMES[runtime]} "$1"\n')
         stub.chmod(0o755)
@@ -108,8 +109,8 @@ def report_scale(bed, boxes, runs, stack):
     for runtime in MAIN_RUNTIMES:
         for count in (1, 500):
             for number in range(count):
-                box = bed.prepare(runtime, "0-1", "temporary")
-                box.root = bed.dir / f"root-{runtime}-{count}"
+                box = bed.prepare(runtime, str(ELIGIBLE), "temporary")
+                box.root = bed.run_dir / f"{runtime}-{count}"
                 stack.callback(box.remove)
                 box.start()
                 if not number:
@@ -144,18 +145,15 @@ def main():
         bed = Bed()
         stack.callback(bed.close)
 
-        def start(cpus, isolated):
-            bed.declare(f"nohz_full={isolated}")
-            return {
-                runtime: [
-                    stack.enter_context(bed.container(runtime, cpus, mode))
-                    for mode in (None, "temporary", "definitive")
-                ]
-                for runtime in MAIN_RUNTIMES
-            }
-
-        # One housekeeping CPU for the caller, and one isolated CPU for the container.
-        boxes = start(str(ELIGIBLE), ELIGIBLE)
+        # One housekeeping CPU for the caller, and one isolated CPU for the containers.
+        bed.declare(f"nohz_full={ELIGIBLE}")
+        boxes = {
+            runtime: [
+                stack.enter_context(bed.container(runtime, str(ELIGIBLE), mode))
+                for mode in (None, "temporary", "definitive")
+            ]
+            for runtime in MAIN_RUNTIMES
+        }
         reports = {
             "time": lambda: report_time(boxes, given.runs),
             "noise": lambda: report_noise(boxes, given.runs),

@@ -23,7 +23,7 @@ _LASTS = {
 
 def main(args: list[str]) -> int:
     given = _parse(args)
-    host = Host(given.sysroot)
+    host = Host(given.sysroot or "")
     container, settings, mode, choice = None, Settings(), "", "first"
     if given.id is None:
         cpuset = options.cpus("--cpuset", given.cpuset, host)

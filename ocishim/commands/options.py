@@ -47,7 +47,6 @@ class Parser(argparse.ArgumentParser):
             "--sysroot",
             metavar="DIR",
             type=_sysroot,
-            default="",
             help="read proc/ and sys/ from DIR, such as an unpacked sosreport",
         )
 

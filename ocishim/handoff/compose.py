@@ -15,6 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_NEWEST_READ = {"runc": (1, 5), "crun": (1, 29)}
 _TEXT_FLAGS = {"cwd": "cwd", "apparmor": "apparmorProfile", "process-label": "selinuxLabel"}
 
 
@@ -26,6 +27,8 @@ def compose(call: Call, runtime: Runtime, base: dict[str, Any] | None) -> str:
     """
     if not call.command:
         raise ValueError("no command")
+    if call.unknown and runtime.number[:2] <= _NEWEST_READ[runtime.kind]:
+        raise ValueError("this version has no flag that is unknown here")
     if call.unknown:
         raise Refusal(f"the flag {quoted(call.unknown[0])} is unknown; use --process")
     if base is None:

@@ -77,7 +77,12 @@ def new_file(call: Call, environ: dict[bytes, bytes]) -> int:
 
     It needs no room in /run and no cleaning up.
     """
-    fd = posix.memfd_create("ocishim-process", posix.MFD_CLOEXEC)
+    if hasattr(posix, "memfd_create"):
+        fd = posix.memfd_create("ocishim-process")
+    else:  # A Python that was built against an old C library.
+        from .. import libc
+
+        fd = libc.call("memfd_create", b"ocishim-process", 0)
     # Descriptors below this number are passed on to the command, whatever they are.
     number = 3 + _count(call.value("preserve-fds"))
     number += _count(files.decode(environ.get(b"LISTEN_FDS", b"")))

@@ -181,7 +181,7 @@ replay() {
 		_oci_spec=$(@CAT@ 2>/dev/null <"$_oci_process") || return
 	case $_oci_spec in
 	*[Uu][Aa][Ff][Ff][Ii][Nn][Ii][Tt][Yy]\"*) return ;; # The caller's own wins.
-	'{"'* | '{'[[:space:]]*\"*) ;;
+	'{"'*'}' | '{'[[:space:]]*\"*'}') ;;
 	*) return ;;
 	esac
 	case $_oci_handoff in

@@ -98,10 +98,15 @@ class Box:
     bundle: Path
     cgroup: str
     flags: tuple = ()
+    user: int = 0
 
     @property
     def log(self):
         return self.bundle / "log.json"
+
+    @property
+    def state_dir(self):
+        return self.root / self.id
 
     @property
     def cpuset_dir(self):
@@ -112,8 +117,10 @@ class Box:
         words = [via or self.launcher, "--root", self.root, *logging, *self.flags, *args]
         return [os.fspath(word) for word in words]
 
-    def call(self, *args, via=None, **options):
-        return run(*self.argv(*args, via=via), **options)
+    def call(self, *args, via=None, prefix=(), **options):
+        if self.user:
+            options.update(user=self.user, group=self.user, extra_groups=[], cwd="/")
+        return run(*prefix, *self.argv(*args, via=via), **options)
 
     def start(self, via=None):
         # The container keeps the runtime's stdio, so a pipe there would never close.
@@ -136,6 +143,15 @@ class Box:
     def mask(self, *flags, **options):
         return mask_of(self.call("exec", *flags, self.id, *SHOW_MASK, **options).stdout)
 
+    def probe(self, *flags, **options):
+        """Return the mask of an exec from a process file, as containerd's probes are."""
+        args = ["exec", *flags, "--process", self.process_file(), self.id]
+        return mask_of(self.call(*args, **options).stdout)
+
+    def masks(self, **options):
+        """Return the masks of all three routes: by flags, planned from a file, and replayed."""
+        return {self.mask(**options), self.probe(**options), self.probe(**options)}
+
     def set_cpus(self, cpus):
         self.call("update", "--cpuset-cpus", cpus, self.id)
 
@@ -144,10 +160,11 @@ class Box:
 
 
 class Bed:
-    def __init__(self, parent=None):
-        self.dir = Path(tempfile.mkdtemp(prefix="ocishim-", dir=parent or "/var/tmp"))
+    def __init__(self):
+        self.dir = Path(tempfile.mkdtemp(prefix="ocishim-", dir="/var/tmp"))
         self.dir.chmod(0o755)
         self.name = self.dir.name.replace("-", "").replace("_", "")
+        self.run_dir = Path("/run", self.name)
         self.rootfs = self.dir / "rootfs"
         make_rootfs(self.rootfs)
         self._launchers = {}
@@ -155,6 +172,7 @@ class Bed:
     def close(self):
         remove_cgroups(self.name)
         shutil.rmtree(self.dir)
+        shutil.rmtree(self.run_dir, ignore_errors=True)
 
     def declare(self, cmdline):
         """Stand in for the boot line. Only after `enter_private_mounts`."""
@@ -182,7 +200,8 @@ class Bed:
                 ["sleep", "86400"],
                 env=["PATH=/bin", "FROM=config"],
                 capabilities=dict.fromkeys(("bounding", "effective", "permitted"), capabilities),
-                rlimits=[{"type": "RLIMIT_NOFILE", "hard": 900, "soft": 800}],
+                # Not NOFILE, where runc 1.1's own result depends on a race with Go's start-up.
+                rlimits=[{"type": "RLIMIT_MSGQUEUE", "hard": 900, "soft": 800}],
             ),
             "mounts": [
                 {"destination": "/proc", "type": "proc", "source": "proc"},
@@ -208,7 +227,7 @@ class Bed:
         box = Box(
             runtime=RUNTIMES.get(runtime, runtime),
             launcher=self.launcher(runtime, *options),
-            root=self.dir / f"root-{Path(runtime).name}",
+            root=self.run_dir / Path(runtime).name,
             id=id or unique,
             bundle=self.dir / f"bundle-{unique}",
             cgroup=f"{self.name}/{unique}",

@@ -164,10 +164,11 @@ class Guest:
     def _boot(self):
         machine = self.machine
         # Tracepoints go on at boot, so that no test makes the kernel patch its text.
+        # Without ASLR the emulator translates each program once, which doubles its speed.
         events = ",".join((*EVENTS, "sched_process_free", "sched_process_exit", "sched_waking"))
         cmdline = (
             "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable no_timer_check nosoftlockup "
-            f"cryptomgr.notests apparmor=0 trace_buf_size=16k trace_event={events} "
+            f"cryptomgr.notests apparmor=0 norandmaps trace_buf_size=16k trace_event={events} "
             f"systemd.unified_cgroup_hierarchy={machine.cgroup - 1} {machine.cmdline}"
         )
         self.socket, theirs = socket.socketpair()
@@ -199,7 +200,7 @@ class Guest:
                 pass_fds=[theirs.fileno()],
                 preexec_fn=lambda: prctl(PR_SET_PDEATHSIG, signal.SIGKILL),
             )
-        self._receive(150)
+        self._receive(75)
 
     def _stop(self):
         if self.qemu:

@@ -23,11 +23,12 @@ class Traced:
 
 
 def traced_execs(
-    bed, runtime, cpus, mode, choice=None, *, count=2, caller=None, partition=False, options=()
+    bed, runtime, cpus, mode, choice=None, *, count=3, caller=None, partition=False, options=()
 ):
-    """Exec in a new container, by flags and by file in turn, and report what the kernel saw.
+    """Exec in a new container, and report what the kernel saw.
 
-    `caller` is a cpuset to confine the caller to.
+    The first exec is by flags, the second by file, and the rest are replays. `caller`
+    is a cpuset to confine the caller to.
     """
     result = Traced(set(), set(), [])
     with ExitStack() as stack:
@@ -42,7 +43,7 @@ def traced_execs(
         forms = [[box.id, *SHOW_MASK], ["--process", box.process_file(), box.id]]
         for number in range(count):
             with tempfile.TemporaryFile() as output:
-                command = prefix + box.argv("exec", *forms[number % 2])
+                command = prefix + box.argv("exec", *forms[min(number, 1)])
                 status = trace.start(command, output.fileno()).wait(60)
                 usage = trace.stop()
                 output.seek(0)

@@ -1,0 +1,69 @@
+"""CRI-O's calls, as internal/oci/runtime_oci.go makes them, with the real conmon."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from ..support.bed import mask_of, run
+from ..support.parts import wait_for
+
+ENV = {"CRI_O_EXTERNAL": "1", "PATH": "/usr/sbin:/usr/bin"}
+
+
+def conmon(box, name, *args):
+    """Run conmon, and return what it reports on its sync pipe."""
+    reader, writer = os.pipe()
+    common = ["-c", box.id, "-n", "name", "-r", box.launcher, "-p", box.bundle / f"{name}.pid"]
+    common += ["-l", box.bundle / f"{name}.log", "--socket-dir-path", box.root]
+    common += ["--runtime-arg", f"--root={box.root}"]
+    box.root.mkdir(parents=True, exist_ok=True)
+    env = {**ENV, "_OCI_SYNCPIPE": str(writer)}
+    quiet = {"capture_output": False, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    run("conmon", *common, *args, env=env, cwd=box.bundle, pass_fds=[writer], check=False, **quiet)
+    os.close(writer)
+    with open(reader) as pipe:
+        return json.loads(pipe.readline())
+
+
+@pytest.mark.parametrize(("mode", "expected"), [("temporary", "0-1"), ("definitive", "1")])
+def test_a_containers_life(bed, runtime, mode, expected):
+    box = bed.prepare(runtime, "0-1", mode)
+
+    def call(*args, via=box.launcher, **options):
+        return run(via, "--root", box.root, *args, env=ENV, **options)
+
+    def probe(**fields):
+        (box.bundle / "probe.log").unlink(missing_ok=True)
+        spec = box.process_file(**fields)
+        report = conmon(box, "probe", "-e", "--sync", "--exec-process-spec", spec)
+        return report["exit_code"], (box.bundle / "probe.log").read_text()
+
+    merged = {"capture_output": False, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    assert "ociVersionMin" in json.loads(run(box.launcher, "features", env=ENV, **merged).stdout)
+    try:
+        created = conmon(box, "init", "-b", box.bundle, "-u", box.id, "--exit-dir", box.bundle)
+        call("start", box.id)
+        assert json.loads(call("state", box.id).stdout)["pid"] == created["pid"]
+
+        assert [mask_of(probe()[1]) for _ in range(2)] == [expected] * 2
+        assert probe(args=["sh", "-c", "exit 3"])[0] == 3
+        # `exec_cpu_affinity = "first"` sets only `initial`, and wins.
+        assert mask_of(probe(execCPUAffinity={"initial": "0"})[1]) != "1"
+        # kubectl exec: attached, without conmon.
+        assert mask_of(call("exec", "--process", box.process_file(), box.id).stdout) == expected
+
+        call("update", "--resources", "-", box.id, input=b'{"cpu": {"cpus": "0"}}')
+        assert mask_of(probe()[1]) == "0"
+        for verb in ("pause", "resume"):
+            call(verb, box.id)
+        call("kill", box.id, "KILL")
+        wait_for((box.bundle / box.id).exists, what="conmon's exit file")
+        ours, bare = (call("kill", box.id, "15", via=v, check=False) for v in (box.launcher, box.runtime))
+        assert ours.returncode == bare.returncode != 0
+        assert ours.stderr.split()[-1] == bare.stderr.split()[-1]
+        call("delete", "--force", box.id)
+        assert not box.state_dir.exists()
+    finally:
+        box.remove()

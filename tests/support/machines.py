@@ -1,0 +1,17 @@
+"""The guests that tests boot."""
+
+from .guest import Machine
+
+ISOLATED = "nohz_full=4-7 isolcpus=4-7"
+# QEMU numbers SMT siblings next to each other: 4 and 5 share a core.
+NEW_KERNEL = Machine("6.12", cgroup=2, cmdline=ISOLATED, threads=2)
+OLD_KERNEL_V1 = Machine("6.1", cgroup=1, cmdline=ISOLATED)
+OLD_KERNEL_V2 = Machine("6.1", cgroup=2, cmdline=ISOLATED)
+NOHZ_ONLY = Machine("6.12", cgroup=2, cmdline="nohz_full=4-7")
+SPINNING = Machine(
+    "6.1",
+    cgroup=1,
+    cpus=4,
+    cmdline="nohz_full=1-3 isolcpus=managed_irq,domain,1-3 rcu_nocbs=1-3 irqaffinity=0",
+)
+SYSTEMD = Machine("6.12", cgroup=2, cpus=4, cmdline="nohz_full=2-3 isolcpus=2-3", systemd=True)
