@@ -14,7 +14,10 @@ from .errors import Refusal
 COMMANDS = {
     "install": "write a launcher that stands in for runc or crun",
     "uninstall": "remove a launcher",
+    "configure": "make containerd use the launcher; print how for other engines",
     "explain": "say which CPU an exec gets, and why",
+    "doctor": "check this node, and say how to mend it",
+    "verify": "trace real execs in a running container",
 }
 _EPILOG = """\
 Any other command line is runc's, and goes to the first runc or crun on this

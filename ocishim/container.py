@@ -39,7 +39,8 @@ class Container:
         self.annotations: dict[str, str] = {key: value for key, _, value in labels}
         # Labels mix annotations with the bundle, so a second "bundle" is a tenant's.
         self.bundle: str = bundles[0] if len(bundles) == 1 else ""
-        self.asked_for_cpus = bool(dig(state, "config", "cgroups", "cpuset_cpus"))
+        # Any `update` that names no CPUs clears this, so it only stands in for config.json.
+        self._noted_cpus = dig(state, "config", "cgroups", "cpuset_cpus")
         self.cpuset_dir: str = paths.get("cpuset") or (paths.get("", "") if len(paths) == 1 else "")
         self.cpu_dir: str = paths.get("cpu") or self.cpuset_dir
 
@@ -51,23 +52,28 @@ class Container:
         self.pid = int(status["pid"])
         self.annotations = {k: v or "" for k, v in (config.get("annotations") or {}).items()}
         self.bundle = status["bundle"]
-        resources = dig(config, "linux", "resources")
-        self.asked_for_cpus = bool(
-            dig(resources, "cpu", "cpus") or dig(resources, "unified", "cpuset.cpus")
-        )
+        self._noted_cpus = None
         self.cpuset_dir = path and f"{cgroup.mount(self.host, 'cpuset')}/{path}"
         self.cpu_dir = path and f"{cgroup.mount(self.host, 'cpu')}/{path}"
 
-    def process(self) -> dict[str, Any] | None:
-        """Return `process` from the container's config.json, or None if that is gone."""
+    def config(self) -> dict[str, Any]:
+        """Return the container's config.json; empty if that is gone."""
         if self._config is None:
             path = f"{self.host.sysroot}{self.bundle}/config.json"
             try:
                 self._config = quickjson.loads(files.read(path)) if self.bundle else {}
             except (OSError, ValueError):
                 self._config = {}
-        process = self._config.get("process")
+        return self._config
+
+    def process(self) -> dict[str, Any] | None:
+        process = self.config().get("process")
         return process if isinstance(process, dict) else None
+
+    def containerd_binary(self) -> str | None:
+        """Return the `BinaryName` that containerd noted in the bundle; None for other callers."""
+        path = f"{self.host.sysroot}{self.bundle}/runtime"
+        return files.peek(path) if self.bundle and files.exists(path) else None
 
     def destination(self, sub: str = "") -> str:
         return cgroup.destination(self.host, self.cpuset_dir, self.pid, sub)
@@ -75,4 +81,7 @@ class Container:
     def cpuset(self, destination: str) -> frozenset[int]:
         """Return the live cpuset; empty if the spec set none and it is the whole machine."""
         cpus = cgroup.effective_cpus(self.host, destination)
-        return cpus if self.asked_for_cpus or cpus != self.host.online() else frozenset()
+        resources = dig(self.config(), "linux", "resources")
+        asked = dig(resources, "cpu", "cpus") or dig(resources, "unified", "cpuset.cpus")
+        asked = asked if self.config() else self._noted_cpus
+        return cpus if asked or cpus != self.host.online() else frozenset()

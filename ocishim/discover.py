@@ -83,12 +83,13 @@ def container(host: Host, root: str | None, name: str) -> Container:
 
 def launcher_of(item: Container) -> Path | None:
     """Return the launcher that containerd uses for a container, or else the likely one."""
-    host = item.host
-    named = host.text(f"{item.bundle}/runtime") if item.bundle else ""
-    if named:
-        return Path(host.sysroot + named) if named.startswith("/") else _on_path(named)
-    return next((p for p in launchers(host) if launcher.read(p).kind == item.kind), None)
+    binary = item.containerd_binary()
+    if binary is None:
+        return next((p for p in launchers(item.host) if launcher.read(p).kind == item.kind), None)
+    return Path(item.host.sysroot + str(resolve(binary)))
 
 
-def _on_path(name: str) -> Path | None:
-    return next(iter(programs(name, SYSTEM_PATH)), None)
+def resolve(binary_name: str) -> Path:
+    """Return the file that containerd runs for a `BinaryName`."""
+    name = binary_name or "runc"
+    return next(iter(programs(name, SYSTEM_PATH)), Path(name))

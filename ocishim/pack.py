@@ -30,7 +30,7 @@ class Importer:
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         if name not in self.table:
             return None
-        spec: ModuleSpec = type(sys.__spec__)(name, self)  # type: ignore[misc]
+        spec: ModuleSpec = type(sys.__spec__)(name, self)  # type: ignore[arg-type]
         if name in ("ocishim", "ocishim.handoff"):
             spec.submodule_search_locations = [f"{self.library}/{name.replace('.', '/')}"]
         return spec
@@ -46,7 +46,7 @@ def enable(library: str, table: dict[str, bytes]) -> None:
     import gc
 
     gc.disable()  # The process is about to be replaced.
-    sys.meta_path.insert(0, Importer(library, table))  # type: ignore[arg-type]
+    sys.meta_path.insert(0, Importer(library, table))
 
 
 def build(library: str) -> None:
@@ -60,7 +60,9 @@ def build(library: str) -> None:
         with open(path, encoding="utf-8") as file:
             # As a flag this needs no import at run time.
             source = file.read().replace("from __future__ import annotations\n", "\n", 1)
-        return compile(source, path, "exec", __future__.annotations.compiler_flag, optimize=2)
+        flags = __future__.annotations.compiler_flag
+        compiled: CodeType = compile(source, path, "exec", flags, optimize=2)
+        return compiled
 
     table = {
         f"ocishim/{module}".removesuffix("/__init__").replace("/", "."): marshal.dumps(code(module))

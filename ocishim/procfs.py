@@ -76,11 +76,11 @@ def pin_threads(pid: int, cpus: frozenset[int]) -> None:
 
 
 def realtime_threads(proc: str = "/proc") -> list[Task]:
-    """Return the runnable user threads with a real-time policy. Reads every thread."""
+    """Return the user threads with a real-time policy. Reads every thread."""
     folders = (f"{proc}/{pid}/task" for pid in pids(proc))
     tasks = (task(tid, folder) for folder in folders for tid in pids(folder))
-    return [t for t in tasks if t and t.is_realtime and t.state == "R" and not t.flags & PF_KTHREAD]
+    return [t for t in tasks if t and t.is_realtime and not t.flags & PF_KTHREAD]
 
 
 def busy_cpus(proc: str = "/proc") -> frozenset[int]:
-    return frozenset(thread.cpu for thread in realtime_threads(proc))
+    return frozenset(thread.cpu for thread in realtime_threads(proc) if thread.state == "R")

@@ -119,7 +119,7 @@ def tracing() -> Iterator[Tracer]:
     """Lend a tracer whose instance goes when this process does, however that happens."""
     with ExitStack() as stack:
         try:
-            instance = _tracefs(stack) / "instances" / f"ocishim-{os.getpid()}"
+            instance = _tracefs(stack) / "instances" / f"ocishim-{os.urandom(6).hex()}"
             stack.enter_context(_removed_at_exit(instance))
             instance.mkdir()
             tracer = Tracer(instance)

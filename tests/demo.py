@@ -36,15 +36,16 @@ def show_masks(bed):
 
 
 def show_hang(bed):
-    bed.launcher("old-runc")
     print("Booting Linux 6.1 with nohz_full=1-3 under emulation; this takes a minute or two.")
     print("A container owns CPUs 1-3, and spins on 2 and 3 with SCHED_FIFO.\n")
-    with Guest(SPINNING) as guest:
+    with Guest(SPINNING, bed) as guest:
         for label, bare in (("bare runc", True), ("ocishim", False)):
             masks, hung = guest.run(
                 scenes.execs_until_hang, bed, "old-runc", "temporary", bare=bare, count=20
             )
-            verdict = f"exec {len(masks) + 1} hung behind a loop" if hung else "none of 20 execs hung"
+            verdict = (
+                f"exec {len(masks) + 1} hung behind a loop" if hung else "none of 20 execs hung"
+            )
             print(f"  {label:<12}{verdict}")
 
 

@@ -6,7 +6,7 @@ import argparse
 import json
 from typing import Any
 
-from .. import cpumap, discover, heuristic, plan, policy, runtime, situation
+from .. import cpumap, discover, files, heuristic, log, plan, policy, runtime, situation
 from ..container import Container
 from ..cpulist import render
 from ..errors import Refusal
@@ -108,8 +108,7 @@ def _container_report(
         "transition": mode or None,
         "cgroup": container.destination() or None,
         "plan": None,
-        "warning": host.text(container.state_dir.removeprefix(host.sysroot) + "/ocishim.warned")
-        or None,
+        "warning": files.peek(f"{container.state_dir}/{log.WARNED}") or None,
     }
     if spec.affinity(container.process()):
         report.update(cpu=None, cpus=[], reason="the container's own execCPUAffinity wins")

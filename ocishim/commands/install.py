@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
+import shlex
+
 from .. import policy
 from ..settings import Settings
 from ..setup import install
+from ..setup.launcher import Launcher
 from . import options
 
 
 def main(args: list[str]) -> int:
+    launcher = run(args)
+    _, kind, version = launcher.settings.identity.split()
+    print(f"Installed {launcher.path} in front of {launcher.settings.runtime} ({kind} {version}).")
+    print("Next, make it containerd's BinaryName (or say docker, podman or crio):")
+    print(f"  ocishim configure containerd --launcher {shlex.quote(str(launcher.path))}")
+    return 0
+
+
+def run(args: list[str]) -> Launcher:
     parser = options.Parser(
         "install",
         "Write the launcher PREFIX/bin/NAME, which stands in for runc or crun.\n"
@@ -36,7 +48,6 @@ def main(args: list[str]) -> int:
     given = parser.parse_args(args)
 
     path, identity = install.check_runtime(given.runtime)
-    _, kind, version = identity.split()
     settings = Settings(
         path,
         identity,
@@ -44,9 +55,5 @@ def main(args: list[str]) -> int:
         given.default_transition or "",
         f"{given.deadline:g}" if given.deadline else "",
     )
-    name = f"ocishim-{kind}" if given.name is None else given.name
-    launcher = install.install(settings, given.prefix, name, given.python)
-    print(f"Installed {launcher.path} in front of {path} ({kind} {version}).")
-    print("Next, make it containerd's BinaryName, or your engine's runtime path:")
-    print(f"  ocishim configure containerd --launcher {launcher.path}")
-    return 0
+    name = f"ocishim-{identity.split()[1]}" if given.name is None else given.name
+    return install.install(settings, given.prefix, name, given.python)

@@ -60,6 +60,8 @@ def _as_runc(call: Call, base: dict[str, Any]) -> dict[str, Any]:
     if call.value("user"):
         user.update(_ids(call.value("user")))
     if groups := [_id(gid) for gid in call.values("additional-gids")]:
+        # runc's flag library copies a lone value to the flag's alias, so it counts twice.
+        groups *= 2 if len(groups) == 1 else 1
         user["additionalGids"] = (user.get("additionalGids") or []) + groups
     return process
 

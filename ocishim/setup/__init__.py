@@ -1,1 +1,1 @@
-"""Changes to a node: the launcher, and containerd's config."""
+"""Installing the launcher."""

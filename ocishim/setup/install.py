@@ -88,20 +88,23 @@ def install(settings: Settings, prefix: Path, name: str, python: str | None) -> 
 
 def uninstall(prefix: Path, name: str, *, force: bool) -> int:
     """Return how many containers still need the launcher's path, which then stays."""
-    path, home = _layout(prefix, name)
+    path, _ = _layout(prefix, name)
+    users = 0 if force or not path.exists() else _count_users(path)
     if os.path.lexists(path) and not _is_ours(path):
         raise Refusal(f"{path} is not an ocishim launcher; check --prefix and --name")
-    users = 0 if force or not path.exists() else _count_users(path)
-    if path.exists():
-        with atomic.locked(path.parent):
-            if not users:
-                path.unlink()
-            elif launcher.is_launcher(path):
-                real = shlex.quote(launcher.read(path).settings.runtime)
-                script = b'#!/bin/sh\n%s\nexec %s "$@"\n' % (RETIRED, files.encode(real))
-                atomic.replace(path, script, 0o755)
-    _remove_tree(home, prefix)
+    if not users:
+        path.unlink(missing_ok=True)
+    retire(prefix, name)
     return users
+
+
+def retire(prefix: Path, name: str) -> None:
+    """Remove ocishim's files, and make the launcher a script that only calls the runtime."""
+    path, home = _layout(prefix, name)
+    if launcher.is_launcher(path):
+        real = files.encode(shlex.quote(launcher.read(path).settings.runtime))
+        atomic.replace(path, b'#!/bin/sh\n%s\nexec %s "$@"\n' % (RETIRED, real), 0o755)
+    _remove_tree(home, prefix)
 
 
 def installed(prefix: Path) -> list[str]:

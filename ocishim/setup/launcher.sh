@@ -128,7 +128,7 @@ note_holds() {
 python_works() {
 	[ -x "$_oci_python" ] || return
 	[ -r @LANDMARK@ ] && same_age "$_oci_python" "$_oci_library/stamp" && return
-	[ "$("$_oci_python" -I -S -c 'print(6 * 7)' 2>/dev/null </dev/null)" = 42 ]
+	{ [ "$("$_oci_python" -I -S -c 'print(6 * 7)')" = 42 ]; } 2>/dev/null </dev/null
 }
 
 # Becomes Python, running the code $1 with the other arguments in `args`.

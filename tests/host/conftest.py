@@ -12,7 +12,7 @@ import pytest
 from ocishim import procfs
 
 from ..conftest import require
-from ..support.bed import enter_private_mounts
+from ..support.bed import enter_private_mounts, reap
 
 
 @pytest.fixture(scope="session")
@@ -33,11 +33,3 @@ def alive():
     """Return every live process that this one started or adopted."""
     tasks = map(procfs.task, procfs.descendants(os.getpid()))
     return {task.pid for task in tasks if task and task.state != "Z"}
-
-
-def reap():
-    try:
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-    except ChildProcessError:
-        pass

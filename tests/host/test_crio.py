@@ -16,7 +16,7 @@ def conmon(box, name, *args):
     """Run conmon, and return what it reports on its sync pipe."""
     reader, writer = os.pipe()
     common = ["-c", box.id, "-n", "name", "-r", box.launcher, "-p", box.bundle / f"{name}.pid"]
-    common += ["-l", box.bundle / f"{name}.log", "--socket-dir-path", box.root]
+    common += ["-l", box.bundle / f"{name}.log", "--socket-dir-path", box.root.parent]
     common += ["--runtime-arg", f"--root={box.root}"]
     box.root.mkdir(parents=True, exist_ok=True)
     env = {**ENV, "_OCI_SYNCPIPE": str(writer)}
@@ -60,7 +60,9 @@ def test_a_containers_life(bed, runtime, mode, expected):
             call(verb, box.id)
         call("kill", box.id, "KILL")
         wait_for((box.bundle / box.id).exists, what="conmon's exit file")
-        ours, bare = (call("kill", box.id, "15", via=v, check=False) for v in (box.launcher, box.runtime))
+        ours, bare = (
+            call("kill", box.id, "15", via=v, check=False) for v in (box.launcher, box.runtime)
+        )
         assert ours.returncode == bare.returncode != 0
         assert ours.stderr.split()[-1] == bare.stderr.split()[-1]
         call("delete", "--force", box.id)

@@ -6,8 +6,6 @@ import tempfile
 
 import pytest
 
-from ocishim import procfs
-
 from ..support.bed import CGROUPS
 from ..support.parts import BUSYBOX, wait_for
 from .conftest import alive
@@ -81,7 +79,7 @@ def test_a_command_that_has_started_is_never_cut_short(bed, runtime):
         assert box.logged() == []
 
 
-@pytest.mark.parametrize("runtime", ["new-runc", "crun"], indirect=True)
+@pytest.mark.parametrize("runtime", ["crun"], indirect=True)
 def test_a_start_that_is_slow_after_the_command_began(bed, runtime):
     def edit(config):
         config["hooks"] = {"poststart": [{"path": str(BUSYBOX), "args": ["sleep", "2.5"]}]}

@@ -153,7 +153,12 @@ def test_a_full_run(bed, runtime, tmp_path):
     box.root = tmp_path / "root"
     try:
         box.start()
-        run("sh", "-c", "cat /dev/zero >fill; for n in $(seq 64); do true >$n; done; :", cwd=tmp_path)
+        run(
+            "sh",
+            "-c",
+            "cat /dev/zero >fill; for n in $(seq 64); do true >$n; done; :",
+            cwd=tmp_path,
+        )
         assert runs_quietly(box) == "1"
         assert not list(box.state_dir.glob("ocishim*"))
     finally:

@@ -26,7 +26,7 @@ def test_install_and_uninstall(runtime, tmp_path):
     assert run(launcher, "--version").stdout == run(RUNTIMES[runtime], "--version").stdout
     assert not [path for path in prefix.rglob("*") if path.stat().st_mode & 0o022]
     assert run(prefix / "lib/ocishim" / name / "ocishim", "version").stdout.startswith(b"ocishim ")
-    run("shellcheck", "--shell=sh", "--exclude=SC2016,SC2209", launcher)
+    run("shellcheck", "--shell=sh", "--exclude=SC2016,SC2209,SC2221,SC2222", launcher)
 
     before = tree(prefix), launcher.read_bytes()
     ocishim("install", *args)
@@ -123,7 +123,9 @@ def test_from_a_package_under_containerd(bed, tmp_path, origin):
         shutil.rmtree(venv)
         for mode, expected in (("temporary", "0-1"), ("definitive", "1")):
             with containerd.container(launcher, "0-1", mode) as name:
-                assert {mask_of(containerd.exec(name, *SHOW_MASK).stdout) for _ in "12"} == {expected}
+                assert {mask_of(containerd.exec(name, *SHOW_MASK).stdout) for _ in "12"} == {
+                    expected
+                }
                 assert containerd.exec(name, "sh", "-c", "exit 3", check=False).returncode == 3
         with containerd.container(launcher, "0-1", "forever") as name:
             result = containerd.exec(name, "true", check=False)

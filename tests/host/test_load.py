@@ -15,9 +15,9 @@ import pytest
 from ocishim import procfs
 
 from ..conftest import require
-from ..support.bed import CGROUPS, SHOW_MASK, is_unified, mask_of
+from ..support.bed import CGROUPS, SHOW_MASK, is_unified, mask_of, reap
 from ..support.parts import wait_for
-from .conftest import alive, reap
+from .conftest import alive
 
 
 def kill_helpers(pid):
@@ -75,7 +75,9 @@ def test_a_thousand_execs_with_kills_leave_nothing(bed, runtime, mode, right):
         # Without its helper old runc can't widen the mask, so the command stays pinned.
         pinned = "1" if runtime == "old-runc" else None
         assert masks.get("helpers", set()) <= {right, pinned, None}
-        wait_for(lambda: alive() == processes, 30, "the last process")
+        with suppress(TimeoutError):
+            wait_for(lambda: alive() <= processes, 10)
+        assert [vars(procfs.task(pid)) for pid in alive() - processes] == []
         reap()
         assert traces(box) == before
         assert not [entry for entry in box.logged() if "ocishim" in entry["msg"]]
@@ -99,7 +101,9 @@ def test_update_lowers_the_period_under_a_parent_with_a_quota(bed, runtime):
         with bed.container(runtime, "0-1", "definitive", edit=edit) as box:
             args = ["update", "--cpu-period", "10000", "--cpu-quota", "3000", box.id]
             status = box.call(*args, via=box.runtime if bare else None, check=False).returncode
-            limits = [(parent / box.id / f"cpu.cfs_{n}_us").read_text() for n in ("period", "quota")]
+            limits = [
+                (parent / box.id / f"cpu.cfs_{n}_us").read_text() for n in ("period", "quota")
+            ]
             outcomes.append((status, limits))
             assert box.masks() == {"1"}
     assert outcomes == [(0, ["10000\n", "3000\n"])] * 2
@@ -113,7 +117,15 @@ def test_two_containers_share_their_eligible_cpu_evenly(bed, runtime):
         pids = []
         for _ in range(2):
             box = stack.enter_context(bed.container(runtime, "0-1", "definitive"))
-            args = ["-d", "--pid-file", box.bundle / "pid", box.id, "sh", "-c", "while :; do :; done"]
+            args = [
+                "-d",
+                "--pid-file",
+                box.bundle / "pid",
+                box.id,
+                "sh",
+                "-c",
+                "while :; do :; done",
+            ]
             box.call("exec", *args, capture_output=False)
             pids.append(pid := int((box.bundle / "pid").read_text()))
             stack.callback(os.waitpid, pid, 0)

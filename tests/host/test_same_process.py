@@ -84,7 +84,7 @@ def box(bed, runtime):
 def without_noise(text):
     """Drop the mask, and the times and pids that differ between any two runs."""
     text = re.sub(rb"Cpus_allowed_list:\s*\S+", b"", text)
-    return re.sub(rb'(?m)\d{4}-\d\d-\d\dT[\d:.]+Z|pid \d+|^\w+\[\d+\]', b"", text)
+    return re.sub(rb"(?m)\d{4}-\d\d-\d\dT[\d:.]+Z|pid \d+|^\w+\[\d+\]", b"", text)
 
 
 def outcome(box, *args, **options):
@@ -171,7 +171,11 @@ class TestProcessFile:
     @pytest.mark.parametrize("indent", [None, 2])
     def test_unknown_fields_large_numbers_and_shell_text(self, box, indent):
         limit = {"type": "RLIMIT_CORE", "soft": 2**53 + 1, "hard": 2**64 - 1}
-        env = ["PATH=/bin", "A=$(touch x) `y` \\ ${z} é\nEOF\n", *(f"V{n}=x" * 30 for n in range(600))]
+        env = [
+            "PATH=/bin",
+            "A=$(touch x) `y` \\ ${z} é\nEOF\n",
+            *(f"V{n}=x" * 30 for n in range(600)),
+        ]
         spec = process_spec(PORTRAIT, env=env, rlimits=[limit], future={"a": [1.5, None]})
         (box.bundle / "p").write_text(json.dumps(spec, indent=indent, ensure_ascii=False) + "\n")
         result = assert_same(box, "exec", "--process", box.bundle / "p", box.id)
@@ -179,7 +183,9 @@ class TestProcessFile:
 
     def test_a_pipe(self, box):
         text = json.dumps(process_spec(PORTRAIT)).encode()
-        assert assert_same(box, "exec", "--process", "/dev/stdin", box.id, input=text).returncode == 7
+        assert (
+            assert_same(box, "exec", "--process", "/dev/stdin", box.id, input=text).returncode == 7
+        )
         os.mkfifo(fifo := box.bundle / "fifo")
         threading.Thread(target=fifo.write_bytes, args=[text], daemon=True).start()
         assert mask_of(box.call("exec", "-p", fifo, box.id, check=False).stdout) == "1"

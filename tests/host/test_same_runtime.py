@@ -31,8 +31,8 @@ def box(request, bed, runtime):
 
 
 @contextmanager
-def attached(box, **options):
-    command = box.argv("exec", "--process", box.process_file(WAITER), box.id)
+def attached(box, via=None, **options):
+    command = box.argv("exec", "--process", box.process_file(WAITER), box.id, via=via)
     with subprocess.Popen(command, stdout=subprocess.PIPE, **options) as process:
         try:
             assert process.stdout.readline() == b"ready\n"
@@ -52,9 +52,11 @@ def test_the_pid_is_the_runtimes_and_signals_reach_the_command(box):
 @pytest.mark.parametrize("extra", [{}, {"LANG": "C", "A": "x\n y=\udcff", "root": "r", "PATH": ""}])
 def test_the_environment(box, extra):
     env = {"PWD": "/", **extra}
-    with attached(box, env=env, cwd="/") as process:
-        block = os.fsdecode(Path(f"/proc/{process.pid}/environ").read_bytes())
-    assert dict(entry.split("=", 1) for entry in block.split("\0")[:-1]) == env
+    seen = []
+    for via in (None, box.runtime):
+        with attached(box, via, env=env, cwd="/") as process:
+            seen.append(set(Path(f"/proc/{process.pid}/environ").read_bytes().split(b"\0")))
+    assert seen[0] == seen[1]
 
 
 def test_the_parent_death_signal(box):
@@ -102,7 +104,7 @@ def test_an_empty_or_hostile_environment_and_directory(bed, runtime, tmp_path, e
         (tmp_path / f"{name}.py").write_text(trap)
     for name in ("grep", "cat", "taskset", "python3", "runc", "crun", "rc"):
         script(tmp_path / name, f"echo >{tmp_path}/sprung")
-    names = "PATH PYTHONPATH PYTHONHOME PYTHONUSERBASE HOME TMPDIR CDPATH".split()
+    names = ["PATH", "PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "HOME", "TMPDIR", "CDPATH"]
     env = dict.fromkeys(names, str(tmp_path))
     env |= dict.fromkeys(["ENV", "BASH_ENV", "PYTHONSTARTUP"], str(tmp_path / "rc"))
     env |= {"IFS": "e/", "PYTHONINSPECT": "1", "PYTHONVERBOSE": "1", "LC_ALL": "nonsense"}

@@ -126,7 +126,9 @@ def test_a_bad_value_fails_the_exec(bed, runtime, mode, choice, words):
         assert json.loads(box.call("state", box.id).stdout)["status"] == "running"
 
         text_log = box.bundle / "log.txt"
-        run(box.launcher, "--root", box.root, "--log", text_log, "exec", box.id, "true", check=False)
+        run(
+            box.launcher, "--root", box.root, "--log", text_log, "exec", box.id, "true", check=False
+        )
         assert re.fullmatch(r'time="\S+" level=error msg="ocishim: bad .*"\n', text_log.read_text())
 
 
@@ -236,4 +238,7 @@ def test_explain_prints_the_plan_that_exec_carries_out(bed, runtime):
         assert report["plan"]["final"] == box.mask()
         assert "nohz_full in /proc/cmdline" in ocishim(*args).stdout
     with bed.container(runtime, "0-1") as box:
-        assert json.loads(ocishim("explain", "--root", box.root, box.id, "--json").stdout)["cpu"] is None
+        assert (
+            json.loads(ocishim("explain", "--root", box.root, box.id, "--json").stdout)["cpu"]
+            is None
+        )

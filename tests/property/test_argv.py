@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 from ocishim import argv, quickjson
 
 kinds = st.sampled_from(["runc", "crun"])
-awkward = st.sampled_from(["exec", "state", "--root", "--process", "-p", "-", "--", "=", "a=b", "c"])
+awkward = st.sampled_from(
+    ["exec", "state", "--root", "--process", "-p", "-", "--", "=", "a=b", "c"]
+)
 words = awkward | st.text("-=dpteux/", max_size=5) | st.text(max_size=5)
 
 

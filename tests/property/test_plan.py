@@ -77,7 +77,9 @@ def test_no_mask_before_the_join_adds_another_isolated_cpu(case):
 def test_temporary_is_born_on_its_cpu_where_it_would_wake_on_another():
     def initial(choice, nodes):
         facts = situation("crun 1.27", range(4), range(8), nodes=map(frozenset, nodes))
-        return plan.transition("temporary", decision(range(4, 8), range(4, 8), choice), facts).initial
+        return plan.transition(
+            "temporary", decision(range(4, 8), range(4, 8), choice), facts
+        ).initial
 
     assert initial("first", [range(8)]) == {0, 1, 2, 3, 4}
     assert initial("last", [range(8)]) == {7}
@@ -111,7 +113,12 @@ def test_a_missing_version_is_unknown():
 
 @pytest.mark.parametrize(
     ("release", "expected"),
-    [("6.1.0-59-amd64", False), ("6.12.1+deb12", True), ("5.14.0-427.el9.x86_64", True), ("", False)],
+    [
+        ("6.1.0-59-amd64", False),
+        ("6.12.1+deb12", True),
+        ("5.14.0-427.el9.x86_64", True),
+        ("", False),
+    ],
 )
 def test_kernels(release, expected):
     assert remembers_affinity(release) is expected

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from ocishim import procfs
 from ocishim.policy import EXEC_CPUS, TRANSITION
 
 from .parts import BUSYBOX, CHECKOUT, PYTHON, RUNTIMES, wait_for
@@ -79,6 +80,13 @@ def make_rootfs(path):
     (path / "etc/group").write_text("root:x:0:\nuser:x:1000:\n")
 
 
+def reap(but=None):
+    for task in map(procfs.task, procfs.children(os.getpid())):
+        if task and task.state == "Z" and task.pid != but:
+            with suppress(ChildProcessError):
+                os.waitpid(task.pid, os.WNOHANG)
+
+
 def remove_cgroups(name):
     for top in [CGROUPS / name, *CGROUPS.glob(f"*/{name}")]:
         for folder, _, names in os.walk(top, topdown=False):
@@ -132,7 +140,13 @@ class Box:
         self.call("start", self.id, via=via)
 
     def remove(self):
-        self.call("delete", "--force", self.id, via=self.runtime, check=False)
+        # A pid namespace ends only when its execs are reaped, and detached ones are ours.
+        delete = subprocess.Popen(
+            self.argv("delete", "--force", "--", self.id, via=self.runtime),
+            stderr=subprocess.DEVNULL,
+            user=self.user,
+        )
+        wait_for(lambda: reap(but=delete.pid) or delete.poll() is not None, 30, "delete")
         shutil.rmtree(self.bundle)
 
     def process_file(self, args=SHOW_MASK, **fields):

@@ -16,10 +16,11 @@ from pathlib import Path
 
 from ocishim.tracer import EVENTS
 
+from . import scenes
 from .bed import run
 from .parts import BUSYBOX, CACHE, CHECKOUT, PYTHON
 
-MODULES = ("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay", "dummy")
+MODULES = ("virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay", "dummy", "veth")
 PR_SET_PDEATHSIG = 1
 
 INIT = """\
@@ -99,18 +100,22 @@ class GuestLost(Exception):
 
 
 class Guest:
-    def __init__(self, machine):
+    def __init__(self, machine, bed):
+        """Install the bed's launchers first: the guest may not see later changes."""
         self.machine = machine
+        self.bed = bed
         self.dir = Path(tempfile.mkdtemp(prefix="ocishim-guest-"))
         self.qemu = None
 
     def __enter__(self):
+        self.bed.launcher("old-runc")
         try:
             self._build_initramfs()
-            # The emulator can panic a kernel that patches its own text, as each does at boot.
+            # The emulator can panic a kernel that patches its own text, as each does at first.
             for attempts_left in (3, 2, 1, 0):
                 try:
                     self._boot()
+                    self.run(scenes.drop_anchors, self.bed, seconds=60)
                     return self
                 except GuestLost:
                     self._stop()

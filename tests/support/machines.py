@@ -15,3 +15,6 @@ SPINNING = Machine(
     cmdline="nohz_full=1-3 isolcpus=managed_irq,domain,1-3 rcu_nocbs=1-3 irqaffinity=0",
 )
 SYSTEMD = Machine("6.12", cgroup=2, cpus=4, cmdline="nohz_full=2-3 isolcpus=2-3", systemd=True)
+KUBERNETES = Machine(
+    "6.1", cgroup=2, cmdline="nohz_full=2-7 isolcpus=2-7 irqaffinity=0-1", systemd=True, memory="4G"
+)

@@ -25,5 +25,5 @@ def wait_for(condition, seconds=20.0, what="a condition"):
     while not (value := condition()):
         if time.monotonic() > end:
             raise TimeoutError(f"gave up on {what} after {seconds} s")
-        time.sleep(min(0.5, max(0.01, seconds / 400)))
+        time.sleep(min(0.5, seconds / 2000))
     return value

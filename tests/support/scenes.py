@@ -1,18 +1,31 @@
 """What tests and the demo do inside a guest."""
 
+import json
 import os
 import signal
 import subprocess
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ocishim import cpulist, procfs, tracer
 
-from .bed import CGROUPS, SHOW_MASK, confinement, mask_of
+from .bed import CGROUPS, SHOW_MASK, confinement, mask_of, ocishim
 from .parts import BUSYBOX, wait_for
+
+_ANCHORS = ExitStack()
+
+
+def drop_anchors(bed):
+    """Take one of everything whose first use, or last, makes the kernel patch its own text."""
+
+    def edit(config):
+        config["linux"]["resources"]["cpu"].update(quota=50000, period=100000)
+
+    _ANCHORS.enter_context(tracer.tracing())
+    _ANCHORS.enter_context(bed.container("old-runc", "0", edit=edit))
 
 
 @dataclass
@@ -129,3 +142,68 @@ def _hangs(call):
         return any(now - starved_since.setdefault(tid, now) > 5 for tid in starved) and "hung"
 
     return wait_for(verdict, 90, "an exec") == "hung"
+
+
+def masks_of_a_callers_affinity(bed):
+    with bed.container("old-runc", "4-7") as box:
+        files = [
+            box.process_file(execCPUAffinity={"initial": "6", "final": f}) for f in ("6", "5-6")
+        ]
+        return [mask_of(box.call("exec", "-p", file, box.id).stdout) for file in files]
+
+
+def masks_when_nested(bed, runtime):
+    """As systemd does in a container: move init down, and hand controllers on."""
+    with bed.container(runtime, "4-7", "definitive") as box:
+        box.probe()
+        (scope := box.cpuset_dir / "init.scope").mkdir()
+        pid = json.loads(box.call("state", box.id).stdout)["pid"]
+        (scope / "cgroup.procs").write_text(str(pid))
+        (box.cpuset_dir / "cgroup.subtree_control").write_text("+cpuset +memory")
+        (scope / "cpuset.cpus").write_text("6-7")
+        return box.masks()
+
+
+def masks_around_hotplug(bed, runtime):
+    with bed.container(runtime, "4-7", "definitive") as box:
+        before = box.masks()
+        Path("/sys/devices/system/cpu/cpu4/online").write_text("0")
+        try:
+            return [before, box.masks()]
+        finally:
+            Path("/sys/devices/system/cpu/cpu4/online").write_text("1")
+
+
+def exec_behind_a_loop(bed, runtime, options):
+    """Return a detached exec's status, the log, and the processes that it left."""
+    with bed.container(runtime, "1-3", "definitive", options=options) as box, spinning("1"):
+        before = set(procfs.pids())
+        command = box.argv("exec", "--detach", "--process", box.process_file(), box.id)
+        status = subprocess.Popen(command, stdin=subprocess.DEVNULL).wait(60)
+
+        def left():
+            tasks = filter(None, map(procfs.task, set(procfs.pids()) - before))
+            return [t.name for t in tasks if t.state != "Z" and not t.flags & procfs.PF_KTHREAD]
+
+        with suppress(TimeoutError):
+            wait_for(lambda: not left(), 5)
+        return status, box.logged(), left()
+
+
+def findings_beside_loops(bed):
+    """Return doctor's findings, by the CPU that a loop spins on."""
+    found = {}
+    with bed.container("old-runc", "1-3", "definitive") as box:
+        for cpu in "12":
+            with spinning(cpu):
+                args = ["--json", "--launcher", box.launcher, "--root", box.root]
+                report = json.loads(ocishim("doctor", *args, check=False).stdout)
+            found[cpu] = [finding["id"] for finding in report["findings"]]
+    return found
+
+
+def verify(bed, runtime, mode, *args, bare=False):
+    with bed.container(runtime, "1-3", mode) as box:
+        where = ["--root", box.root, "--launcher", box.runtime if bare else box.launcher]
+        result = ocishim("verify", "--json", *where, *args, box.id, check=False)
+    return result.returncode, json.loads(result.stdout)

@@ -54,7 +54,10 @@ def test_isolated_from_is_a_union(tmp_path, has_summary):
 
 def test_first_core_reads_the_topology(tmp_path):
     root = Sysroot(tmp_path, threads=2, cmdline="nohz_full=2-3,6-7")
-    assert explain("--cpuset=2-3,6-7", "--sysroot", root, "--exec-cpus=first-core")["cpus"] == [2, 6]
+    assert explain("--cpuset=2-3,6-7", "--sysroot", root, "--exec-cpus=first-core")["cpus"] == [
+        2,
+        6,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -106,7 +109,8 @@ class TestMap:
         assert coloured != plain == re.sub("\x1b\\[[0-9;]*m", "", coloured)
 
     @pytest.mark.parametrize(
-        ("terminal", "no_color", "expected"), [(True, "", True), (True, "1", False), (False, "", False)]
+        ("terminal", "no_color", "expected"),
+        [(True, "", True), (True, "1", False), (False, "", False)],
     )
     def test_colour_is_for_terminals(self, monkeypatch, terminal, no_color, expected):
         monkeypatch.setattr("sys.stdout.isatty", lambda: terminal)

@@ -1,0 +1,77 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: ocishim
+  labels:
+    pod-security.kubernetes.io/enforce: privileged # The only level that allows hostPath.
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: installer
+  namespace: ocishim
+automountServiceAccountToken: false
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: ocishim-installer
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: ocishim-installer
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: ocishim-installer
+subjects:
+  - kind: ServiceAccount
+    name: installer
+    namespace: ocishim
+---
+# RBAC can't narrow `patch nodes` to one label on the pod's own node, so this does.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: ocishim-installer
+spec:
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [nodes]
+        operations: [UPDATE]
+  matchConditions:
+    - name: by-the-installer
+      expression: request.userInfo.username == 'system:serviceaccount:ocishim:installer'
+  variables:
+    - name: now
+      expression: object.metadata
+    - name: was
+      expression: oldObject.metadata
+  validations:
+    - message: the ocishim installer may change only its own node
+      expression: >-
+        request.userInfo.extra['authentication.kubernetes.io/node-name'] == [variables.now.name]
+    - message: the ocishim installer may change only the label ocishim/ready
+      expression: >-
+        object.spec == oldObject.spec &&
+        variables.now.?annotations == variables.was.?annotations &&
+        variables.now.?finalizers == variables.was.?finalizers &&
+        variables.now.?ownerReferences == variables.was.?ownerReferences &&
+        variables.was.labels.all(k, k == 'ocishim/ready' || k in variables.now.labels) &&
+        variables.now.labels.all(k, k == 'ocishim/ready' ||
+          k in variables.was.labels && variables.was.labels[k] == variables.now.labels[k])
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: ocishim-installer
+spec:
+  policyName: ocishim-installer
+  validationActions: [Deny]

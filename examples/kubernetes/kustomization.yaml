@@ -1,0 +1,11 @@
+# kubectl apply -k examples/kubernetes; docs/kubernetes.md has the steps around it.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - access.yaml
+  - installer.yaml
+  - runtimeclass.yaml
+images:
+  - name: ocishim-installer
+    newName: localhost/ocishim-installer # Where you pushed the image.
+    newTag: 0.1.0

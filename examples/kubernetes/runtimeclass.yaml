@@ -1,0 +1,8 @@
+apiVersion: node.k8s.io/v1
+kind: RuntimeClass
+metadata:
+  name: ocishim
+handler: ocishim
+scheduling:
+  nodeSelector:
+    ocishim/ready: "true" # The installer sets this while the handler works.

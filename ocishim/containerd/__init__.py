@@ -1,0 +1,1 @@
+"""containerd's config: reading it, adding a runtime handler, and asking the daemon."""

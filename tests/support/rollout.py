@@ -1,0 +1,160 @@
+"""What an operator does on the cluster, and what they see. Runs in the guest."""
+
+import json
+import time
+from functools import cache
+from pathlib import Path
+
+from ocishim import cpulist, procfs
+from ocishim.setup import launcher
+
+from .bed import SHOW_MASK, annotations, mask_of, run
+from .cluster import NODE, api, is_ready, kubectl, kubectl_command
+from .parts import CHECKOUT, wait_for
+from .scenes import spinning
+from .terminal import on_terminal
+
+EXAMPLES = CHECKOUT / "examples/kubernetes"
+LAUNCHER = Path("/opt/ocishim/bin/ocishim-runtime")
+PODS = "/api/v1/namespaces/default/pods"
+INSTALLER = "/apis/apps/v1/namespaces/ocishim/daemonsets/installer"
+
+
+def node_state():
+    return {
+        "label": api(NODE)["metadata"]["labels"].get("ocishim/ready"),
+        "containerd": run("systemctl", "show", "--value", "-p", "MainPID", "containerd").stdout,
+        "config": Path("/etc/containerd/config.toml").read_text(),
+        "library": launcher.is_launcher(LAUNCHER) and launcher.read(LAUNCHER).library,
+    }
+
+
+def apply_examples():
+    """Apply the manifests, and return why the scheduler holds the example pod back."""
+    kubectl("apply", "-k", EXAMPLES)
+    wait_for(
+        lambda: api("/api/v1/namespaces/default/serviceaccounts/default")["kind"] != "Status", 120
+    )
+    kubectl("apply", "-f", EXAMPLES / "pod.yaml")
+
+    def refusal():
+        conditions = api(f"{PODS}/realtime")["status"].get("conditions", [{}])
+        return "selector" in conditions[0].get("message", "") and conditions[0]["reason"]
+
+    return wait_for(refusal, 120, "the scheduler")
+
+
+def _await_installer():
+    def is_rolled_out():
+        item = api(INSTALLER)
+        status, counts = item["status"], ("updatedNumberScheduled", "numberReady")
+        is_current = status.get("observedGeneration") == item["metadata"]["generation"]
+        return is_current and all(status.get(count) == 1 for count in counts)
+
+    wait_for(is_rolled_out, 400, "the installer")
+    return node_state()
+
+
+def select_node():
+    api(NODE, {"metadata": {"labels": {"ocishim/install": "true"}}}, "PATCH")
+    return _await_installer()
+
+
+def change_installer(*args):
+    kubectl("-n", "ocishim", "set", args[0], "daemonset/installer", *args[1:])
+    return _await_installer()
+
+
+def patch_node_as_installer(patch):
+    token = next(Path("/var/lib/kubelet/pods").glob("*/volumes/*/account/token")).read_text()
+    return api(NODE, patch, "PATCH", token).get("message")
+
+
+def create_pod(name, mode, *, cpus="2", runtime_class=True):
+    """Create the example pod once more, with a probe that keeps a list of its masks."""
+    example = api(f"{PODS}/realtime")["metadata"]["annotations"]
+    spec = json.loads(example["kubectl.kubernetes.io/last-applied-configuration"])
+    spec["metadata"] = {"name": name, "annotations": annotations(mode)}
+    (container,) = spec["spec"]["containers"]
+    container["resources"]["limits"]["cpu"] = cpus
+    probe = container["readinessProbe"]
+    probe["exec"]["command"][-1] = " ".join(SHOW_MASK) + " >>/tmp/probes"
+    probe.update(periodSeconds=4, timeoutSeconds=60, failureThreshold=1)
+    if not runtime_class:
+        del spec["spec"]["runtimeClassName"]
+    if (answer := api(PODS, spec))["kind"] != "Pod":
+        raise RuntimeError(answer)
+
+
+def await_pods(*names):
+    """Return each pod's cpuset."""
+    for name in names:
+        wait_for(lambda name=name: is_ready(api(f"{PODS}/{name}")), 300, f"the pod {name}")
+    return {name: mask_of(Path(f"/proc/{_pid(name)}/status").read_text()) for name in names}
+
+
+def delete_pod(name):
+    api(f"{PODS}/{name}", method="DELETE")
+    wait_for(lambda: api(f"{PODS}/{name}").get("code") == 404, 120, f"{name} to go")
+    return True
+
+
+@cache
+def _pid(name):
+    id = api(f"{PODS}/{name}")["status"]["containerStatuses"][0]["containerID"].split("/")[-1]
+    state = Path(f"/run/containerd/runc/k8s.io/{id}/state.json").read_text()
+    return json.loads(state)["init_process_pid"]
+
+
+def probes(name, file="probes"):
+    text = Path(f"/proc/{_pid(name)}/root/tmp/{file}").read_text()
+    return [mask_of(line) for line in text.splitlines()]
+
+
+def last_probe(name):
+    return wait_for(lambda: probes(name, "last-probe"))[0]
+
+
+def next_probes(name, count):
+    start = len(probes(name))
+    wait_for(lambda: len(probes(name)) >= start + count, 60 * count, f"probes of {name}")
+    return probes(name)[start:]
+
+
+def failed_probes(*names):
+    events = api("/api/v1/namespaces/default/events")["items"]
+    ours = (event for event in events if event["involvedObject"]["name"] in names)
+    return [event["message"] for event in ours if event["reason"] in ("Unhealthy", "Killing")]
+
+
+def kubectl_execs(name):
+    """Return the mask and the exit status, without a terminal and with one."""
+    command = ["--", "sh", "-c", " ".join(SHOW_MASK) + "; [ -t 0 ] && exit 4; exit 3"]
+    plain = kubectl("exec", name, *command, check=False)
+    status, output = on_terminal(kubectl_command("exec", "-it", name, *command))
+    return [(mask_of(plain.stdout), plain.returncode), (mask_of(output), status)]
+
+
+def _other_cpus(name):
+    return sorted(cpulist.parse(await_pods(name)[name]))[1:]
+
+
+def probes_beside_loops(name, count):
+    with spinning(",".join(map(str, _other_cpus(name)))):
+        return next_probes(name, count)
+
+
+def probe_stalls_beside_loops(name):
+    """Whether a probe's init waits for a loop's CPU for 10 s, during which no probe passes."""
+    cpus = _other_cpus(name)
+
+    def starved():
+        inits = [t for t in map(procfs.task, procfs.pids()) if t and t.name.startswith("runc:")]
+        threads = (procfs.task(tid) for init in inits for tid in procfs.threads(init.pid))
+        return {t.pid for t in threads if t and t.state == "R" and t.cpu in cpus}
+
+    with spinning(",".join(map(str, cpus))):
+        stuck = wait_for(starved, 150, "a probe to land behind a loop")
+        before = probes(name)
+        time.sleep(10)
+        return bool(stuck & starved()) and probes(name) == before
