@@ -70,7 +70,7 @@ def _configure_containerd(given: argparse.Namespace) -> None:
             planned = change.add(containerd, given.config, given.name, str(ours.path))
         else:
             planned = change.remove(containerd, given.config, given.name)
-    except Refusal as error:
+    except (OSError, Refusal) as error:
         if ours:
             print(_by_hand(given.config, given.name, str(ours.path)))
         raise Refusal(f"nothing is changed: {error}") from None

@@ -136,7 +136,10 @@ def _read(containerd: str, main: Path) -> tuple[list[File], Table]:
 
 def _fits(reading: Table, name: str, launcher: str) -> bool:
     wanted = edit.handler(config.default_handler(reading), launcher)
-    return _same(config.handlers(reading).get(name, {}), wanted)
+    # containerd fills these in when it starts, but dumps them for the built-in handler only.
+    implied = dict.fromkeys(("sandboxer", "sandbox_mode"), "podsandbox")
+    found = edit.essence(config.handlers(reading).get(name, {}))
+    return _same(implied | found, implied | wanted)
 
 
 def _same(one: Table, other: Table) -> bool:

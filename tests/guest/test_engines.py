@@ -1,4 +1,7 @@
-"""A guest with systemd as PID 1, and nohz_full=2-3."""
+"""A guest with systemd as PID 1, and nohz_full=2-3.
+
+conda-forge builds crun without systemd and eBPF, which these callers need.
+"""
 
 import pytest
 
@@ -36,7 +39,7 @@ def test_the_deadline_ends_a_wait_for_systemd(guest, bed, runtime):
 
 @pytest.mark.parametrize(
     ("runtime", "mode"),
-    [("old-runc", "temporary"), ("new-runc", "definitive"), ("crun", "definitive")],
+    [("old-runc", "temporary"), ("new-runc", "definitive")],
     indirect=["runtime"],
 )
 def test_podman(guest, bed, runtime, mode):

@@ -51,10 +51,8 @@ def create_while_the_bus_is_stuck(bed, runtime, options):
 
 def under_podman(bed, runtime, mode):
     """Return the masks of two execs, the exit status of a third, and the stderr of all."""
-    # conda-forge's crun is built without systemd.
-    manager = "cgroupfs" if runtime == "crun" else "systemd"
     podman = ["podman", "--root", "/run/podman-root", "--storage-driver", "vfs"]
-    podman += ["--events-backend", "none", "--cgroup-manager", manager]
+    podman += ["--events-backend", "none", "--cgroup-manager", "systemd"]
     podman += ["--runtime", bed.launcher(runtime)]
     options = ["--network", "none", "--cpuset-cpus", "2-3", "--annotation", f"{TRANSITION}={mode}"]
     options += ["--ulimit", "nofile=1024", "--ulimit", "nproc=1024", "--name", "box"]

@@ -18,6 +18,7 @@ def write_busybox(bed, path):
     config = {
         "architecture": "amd64",
         "os": "linux",
+        "history": [{"created_by": "tar"}],
         "config": {"Env": ["PATH=/bin"], "Cmd": ["sleep", "2147483647"]},
         "rootfs": {"type": "layers", "diff_ids": ["sha256:" + hashlib.sha256(layer).hexdigest()]},
     }

@@ -1,0 +1,36 @@
+from ocishim import tracer
+from ocishim.commands.verify import judge
+from ocishim.trial import Trial
+
+
+def line(name, pid, cpu, time, event):
+    return f"{name:>16}-{pid:<7} [{cpu:03}] {time:>12.6f}: {event}"
+
+
+def switch(name, pid):
+    return f"sched_switch: prev_comm=a prev_pid=1 prev_prio=120 prev_state=S ==> next_comm={name} next_pid={pid} next_prio=120"  # noqa: E501
+
+
+def test_a_trace_is_summed_for_one_family_whatever_tasks_call_themselves():
+    trace = [
+        "# entries-in-buffer/entries-written: 8/8   #P:8",
+        line("runc", 10, 0, 1.0, "sched_process_fork: comm=runc pid=10 child_comm=x child_pid=11"),
+        line("<idle>", 0, 4, 1.0, switch("x next_pid=9", 11)),
+        line("-1 [007] 1.0: ", 11, 4, 1.25, switch("swapper/4", 0)),
+        line("x", 11, 4, 2.0, "sched_wakeup: comm=kworker pid=50 prio=120 target_cpu=006"),
+        line("<idle>", 0, 6, 2.0, switch("kworker", 50)),
+        line("x", 10, 0, 3.0, "sched_migrate_task: comm=x pid=11 prio=120 orig_cpu=4 dest_cpu=5"),
+    ]
+    assert tracer.parse("\n".join(trace), 10) == tracer.Usage({4: 0.25, 5: 0.0})
+    assert not tracer.parse("# entries-in-buffer/entries-written: 8/9", 10).complete
+
+
+def test_verdicts():
+    def problems(seconds, mask, status):
+        trial = Trial(tracer.Usage(seconds), frozenset(mask), status)
+        return judge([trial], frozenset({4, 5}), frozenset({4}), frozenset({4}))["problems"]
+
+    assert problems({0: 1.0, 4: 1.0}, {4}, 1) == []
+    assert problems({5: 0.0}, {4}, 0) == ["ran on or was queued for isolated CPU 5"]
+    assert problems({4: 1.0}, {4, 5}, 0) == ["the command had CPUs 4-5, not 4"]
+    assert problems({4: 1.0}, set(), None) == ["an exec did not end in time"]
