@@ -33,12 +33,14 @@ def witness(container: Container, settings: Settings) -> list[str]:
     Call this before the plan's own reads: a change in between then ends the note.
     """
     host = container.host
-    own_cpuset = cgroup.mount(host, "cpuset") + host.text("/proc/self/cpuset").rstrip("/")
+    # Kernels without cgroup v1 may lack the first, which changes less often.
+    own = "/proc/self/cpuset" if files.exists("/proc/self/cpuset") else "/proc/self/cgroup"
+    own_cpuset = cgroup.mount(host, "cpuset") + host.text(own).removeprefix("0::").rstrip("/")
     paths = [
         "/proc/cmdline",
         cgroup.effective_file(host, container.cpuset_dir),
         # What the caller can reach.
-        "/proc/self/cpuset",
+        own,
         cgroup.effective_file(host, own_cpuset),
         "/sys/devices/system/cpu/online",
     ]

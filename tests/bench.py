@@ -1,47 +1,18 @@
 """`./dev bench`: what the launcher costs beside each bare runtime. See docs/performance.md."""
 
 import argparse
-import os
-import random
-import subprocess
-import time
-from collections import defaultdict
 from contextlib import ExitStack
-from statistics import median
 
-from ocishim import replay, tracer
+from ocishim import replay
 from ocishim.errors import Refusal
 
 from .support.bed import Bed, enter_private_mounts, run
+from .support.guest import Guest
+from .support.machines import NEW_KERNEL
+from .support.measure import measure_noise, milliseconds, probe, shuffled
 from .support.parts import MAIN_RUNTIMES, RUNTIMES
 
-# A cgroup move that closely follows another skips a wait of about 10 ms in the kernel.
-PAUSE = 0.06
 ELIGIBLE = 1
-
-
-def shuffled(cases, runs, measure):
-    """Return each case's median, from one run in which all cases take turns at random."""
-    order = list(cases) * runs
-    random.Random(1).shuffle(order)
-    samples = defaultdict(list)
-    for key in [*cases, *order]:
-        time.sleep(PAUSE)
-        samples[key].append(measure(cases[key]))
-    return {key: median(values[1:]) for key, values in samples.items()}
-
-
-def milliseconds(command):
-    quiet = [(os.POSIX_SPAWN_OPEN, fd, "/dev/null", os.O_RDWR, 0) for fd in (0, 1)]
-    start = time.perf_counter()
-    pid = os.posix_spawn(command[0], command, {"PATH": "/usr/bin:/bin"}, file_actions=quiet)
-    if os.waitpid(pid, 0)[1]:
-        raise RuntimeError(f"{command} failed")
-    return 1000 * (time.perf_counter() - start)
-
-
-def probe(box, **fields):
-    return ["exec", "--process", box.process_file(["true"], **fields), box.id]
 
 
 def report_time(boxes, runs):
@@ -65,27 +36,16 @@ def report_time(boxes, runs):
         print_row(call, (f"{new / old:.2f}x ({old:.1f}, {new:.1f})" for old, new in pairs))
 
 
-def report_noise(boxes, runs):
-    """Time on the eligible CPU, for a caller on the other one."""
-    cases = {}
-    for runtime in MAIN_RUNTIMES:
-        _, _, box = boxes[runtime]
-        if runtime != "old-runc":
-            field = {"initial": str(ELIGIBLE)}
-            cases["`initial`", runtime] = box.argv(
-                *probe(box, execCPUAffinity=field), via=box.runtime
-            )
-        cases["ocishim", runtime] = box.argv(*probe(box))
-    with tracer.tracing() as trace:
-
-        def on_eligible(command):
-            trace.start(["taskset", "-c", "0", *command], subprocess.DEVNULL).wait()
-            return 1000 * trace.stop().seconds.get(ELIGIBLE, 0)
-
-        times = shuffled(cases, runs, on_eligible)
+def report_noise(bed, runs):
+    """Here the scheduler balances over both CPUs; in the guest, as on a tuned node, it does not."""
+    here = measure_noise(bed, str(ELIGIBLE), ELIGIBLE, "0", runs)
+    with Guest(NEW_KERNEL, bed) as guest:
+        there = guest.run(measure_noise, bed, "4-7", 4, "0-3", runs // 4 + 1, seconds=3600)
     print_header("ms on the eligible CPU")
-    for way in ("`initial`", "ocishim"):
-        print_row(way, (f"{times[way, r]:.1f}" if (way, r) in times else "" for r in MAIN_RUNTIMES))
+    for place, times in (("this machine", here), ("guest with `isolcpus`", there)):
+        for way in ("`initial`", "ocishim"):
+            cells = (f"{times[way, r]:.1f}" if (way, r) in times else "n/a" for r in MAIN_RUNTIMES)
+            print_row(f"{place}, {way}", cells)
 
 
 def report_memory(bed, boxes):
@@ -135,7 +95,7 @@ def print_row(label, cells):
 def main():
     parts = ["time", "noise", "memory", "scale"]
     parser = argparse.ArgumentParser(prog="./dev bench")
-    parser.add_argument("--runs", type=int, default=60)
+    parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--only", choices=parts)
     given = parser.parse_args()
     if missing := [str(RUNTIMES[name]) for name in MAIN_RUNTIMES if not RUNTIMES[name].exists()]:
@@ -156,7 +116,7 @@ def main():
         }
         reports = {
             "time": lambda: report_time(boxes, given.runs),
-            "noise": lambda: report_noise(boxes, given.runs),
+            "noise": lambda: report_noise(bed, given.runs),
             "memory": lambda: report_memory(bed, boxes),
             "scale": lambda: report_scale(bed, boxes, given.runs, stack),
         }

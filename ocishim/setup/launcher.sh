@@ -67,7 +67,8 @@ read_call() {
 
 # Whether any of the files matches the pattern $1. Doubt counts as yes.
 mentions() {
-	LC_ALL=C @GREP@ -qE -- "$@" 2>/dev/null
+	# In a subshell, because dash clears its signal mask when it runs a plain command.
+	(LC_ALL=C @GREP@ -qE -- "$@") 2>/dev/null
 	[ $? -ne 1 ]
 }
 

@@ -90,6 +90,7 @@ def test_signal_dispositions(bed, runtime, box, tmp_path, ignored):
     def prepare():
         for number in ignored:
             signal.signal(number, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_BLOCK, ignored[1:])
 
     args = ["exec", "--process", box.process_file(), box.id]
     expected = box.call(*args, via=stub, preexec_fn=prepare).stdout

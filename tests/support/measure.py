@@ -1,0 +1,59 @@
+"""The benchmark's measurements, some of which run in a guest."""
+
+import os
+import random
+import subprocess
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+from statistics import median
+
+from ocishim import tracer
+
+from .parts import MAIN_RUNTIMES
+
+# A cgroup move that closely follows another skips a wait of about 10 ms in the kernel.
+PAUSE = 0.06
+
+
+def shuffled(cases, runs, measure):
+    """Return each case's median, from one run in which all cases take turns at random."""
+    order = list(cases) * runs
+    random.Random(1).shuffle(order)
+    samples = defaultdict(list)
+    for key in [*cases, *order]:
+        time.sleep(PAUSE)
+        samples[key].append(measure(cases[key]))
+    return {key: median(values[1:]) for key, values in samples.items()}
+
+
+def milliseconds(command):
+    quiet = [(os.POSIX_SPAWN_OPEN, fd, "/dev/null", os.O_RDWR, 0) for fd in (0, 1)]
+    start = time.perf_counter()
+    pid = os.posix_spawn(command[0], command, {"PATH": "/usr/bin:/bin"}, file_actions=quiet)
+    if os.waitpid(pid, 0)[1]:
+        raise RuntimeError(f"{command} failed")
+    return 1000 * (time.perf_counter() - start)
+
+
+def probe(box, **fields):
+    return ["exec", "--process", box.process_file(["true"], **fields), box.id]
+
+
+def measure_noise(bed, cpus, eligible, caller, runs):
+    """Return the milliseconds that one exec spends on the eligible CPU."""
+    with ExitStack() as stack:
+        cases = {}
+        for runtime in MAIN_RUNTIMES:
+            box = stack.enter_context(bed.container(runtime, cpus, "definitive"))
+            cases["ocishim", runtime] = box.argv(*probe(box))
+            if runtime != "old-runc":
+                args = probe(box, execCPUAffinity={"initial": str(eligible)})
+                cases["`initial`", runtime] = box.argv(*args, via=box.runtime)
+        trace = stack.enter_context(tracer.tracing())
+
+        def on_eligible(command):
+            trace.start(["taskset", "-c", caller, *command], subprocess.DEVNULL).wait()
+            return 1000 * trace.stop().seconds.get(eligible, 0)
+
+        return shuffled(cases, runs, on_eligible)
