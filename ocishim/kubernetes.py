@@ -14,7 +14,9 @@ import subprocess
 import sys
 import time
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 from . import discover
 from .commands import install as install_command
@@ -63,11 +65,14 @@ class Node:
 
     def fault(self) -> str:
         """Return why the handler does not work, or nothing."""
-        host, ours = Host(), launcher.read(LAUNCHER)
-        findings = launchers.check(host, ours, launchers.runtime_of(host, ours))
-        problems = [finding.problem for finding in findings if finding.severity == ERROR]
-        if not self._has_handler():
-            problems.append(f"the running containerd has no handler {HANDLER} with {LAUNCHER}")
+        try:
+            host, ours = Host(), launcher.read(LAUNCHER)
+            findings = launchers.check(host, ours, launchers.runtime_of(host, ours))
+            problems = [finding.problem for finding in findings if finding.severity == ERROR]
+            if not self._has_handler():
+                problems.append(f"the running containerd has no handler {HANDLER} with {LAUNCHER}")
+        except Refusal as error:
+            return str(error)
         return "; ".join(problems)
 
     def set_label(self, is_ready: bool) -> None:
@@ -114,14 +119,11 @@ class Node:
                 time.sleep(1)
 
 
-def watch(node: Node) -> None:
+def watch(node: Node) -> NoReturn:
     """Keep the pod's readiness and the node's label true to the handler's state."""
     ready, labelled = node.pod_dir / "ready", None
     while True:
-        try:
-            fault = node.fault()
-        except Refusal as error:
-            fault = str(error)
+        fault = node.fault()
         if fault:
             ready.unlink(missing_ok=True)
         if labelled != (not fault):
@@ -140,7 +142,13 @@ def main(action: str, pod_dir: str, *options: str) -> None:
             raise Refusal(f"ACTION is {action!r}; use install or remove")
         node = Node(Path(pod_dir))
         if action == "install":
-            node.install(list(options))
+            try:
+                node.install(list(options))
+            except (OSError, Refusal):
+                # A failed upgrade may have left an earlier install working, or not.
+                with suppress(OSError):
+                    node.set_label(not node.fault())
+                raise
             watch(node)
         node.remove()
         (node.pod_dir / "ready").touch()

@@ -77,15 +77,17 @@ class Placement:
         destination = self._destination(container)
         cpuset = container.cpuset(destination)
         decision = policy.decide(host, cpuset, settings.isolated_from, choice)
+        witnessed = witnessed if destination == container.cpuset_dir else []
         if not decision.cpus:
+            replay.save(container, settings, frozenset(posix.sched_getaffinity(0)), None, witnessed)
             return ""
         facts = situation.observe(host, real, decision.cpus)
         reachable = facts.reachable
         steps = self._carry_out(
             lambda: plan.transition(mode, decision, facts), facts, container, destination
         )
-        is_plain = destination == container.cpuset_dir and facts.reachable == reachable
-        if witnessed and is_plain and steps.handoff != plan.INHERIT:
+        # The launcher can't leave a cpuset or warn, so such plans are made anew each time.
+        if facts.reachable == reachable and steps.handoff != plan.INHERIT:
             replay.save(container, settings, facts.caller, steps, witnessed)
         return steps.shortfall
 

@@ -7,7 +7,8 @@ that can change. The launcher uses it only while each fact reads the same, and f
     the launcher's key            see `Settings.key`; another launcher ignores the note
     the caller's mask             as in /proc/self/status
     the runtime's mask
-    the hand-off                  execCPUAffinity as JSON, or the gate's three masks and cgroup
+    the hand-off                  execCPUAffinity as JSON, or the gate's three masks and cgroup,
+                                  or nothing if no CPU is eligible
     a path, then its first line   as often as needed
 
 The note has the runtime's modification time, so an upgrade in place ends it too.
@@ -57,18 +58,27 @@ def witness(container: Container, settings: Settings) -> list[str]:
 
 
 def save(
-    container: Container, settings: Settings, caller: frozenset[int], plan: Plan, facts: list[str]
+    container: Container,
+    settings: Settings,
+    caller: frozenset[int],
+    plan: Plan | None,
+    facts: list[str],
 ) -> None:
     """Write the note whole or not at all. Without it the next exec just plans again."""
-    state_dir = container.state_dir
-    gate = [*map(cpulist.render, (plan.pinned, plan.final, plan.home)), container.cpuset_dir]
-    handoff = spec.field(plan) if plan.handoff == SPEC else " ".join(gate)
-    masks = [cpulist.render(caller), cpulist.render(plan.runtime), handoff]
-    data = files.encode("\n".join([settings.key, *masks, *facts, ""]))
-    path = f"{state_dir}/{NOTE}"
+    if not facts:
+        return
+    if plan is None:
+        steps = ["", ""]
+    elif plan.handoff == SPEC:
+        steps = [cpulist.render(plan.runtime), spec.field(plan)]
+    else:
+        gate = [*map(cpulist.render, (plan.pinned, plan.final, plan.home)), container.cpuset_dir]
+        steps = [cpulist.render(plan.runtime), " ".join(gate)]
+    data = files.encode("\n".join([settings.key, cpulist.render(caller), *steps, *facts, ""]))
+    path = f"{container.state_dir}/{NOTE}"
     try:
         # The file has no name until it is whole, so a killed exec leaves nothing.
-        fd = posix.open(state_dir, posix.O_TMPFILE | posix.O_WRONLY, 0o600)
+        fd = posix.open(container.state_dir, posix.O_TMPFILE | posix.O_WRONLY, 0o600)
         try:
             if posix.write(fd, data) == len(data):
                 posix.utime(fd, ns=(0, posix.stat(settings.runtime).st_mtime_ns))

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import posix
 import sys
+import time
 
 from .. import cpulist, files, helper, libc, procfs
 
@@ -21,6 +22,7 @@ FAN_MARK_ADD = 0x1
 FAN_OPEN_PERM = 0x10000
 FAN_ALLOW = 0x1
 AT_FDCWD = -100
+EMFILE = 24
 EVENT_SIZE = 24  # struct fanotify_event_metadata, which ends with the fd and the pid.
 
 
@@ -32,8 +34,7 @@ class Gate:
         path = f"{cgroup_dir}/cgroup.procs"
         # Opened before the mark: afterwards the helper would wait for its own answer.
         self.procs = posix.open(path, posix.O_WRONLY)
-        flags = FAN_CLASS_CONTENT | FAN_CLOEXEC | FAN_NONBLOCK
-        self.group = libc.call("fanotify_init", flags, posix.O_RDONLY)
+        self.group = _new_group()
         mask = libc.Uint64(FAN_OPEN_PERM)
         libc.call("fanotify_mark", self.group, FAN_MARK_ADD, mask, AT_FDCWD, files.encode(path))
 
@@ -83,6 +84,19 @@ def attend(runc: str, state_dir: str, order: str) -> None:
         posix.unlink(f"{state_dir}/ocishim.replay")  # The next exec plans anew, and warns.
         raise
     helper.become(gate.serve, int(runc), read=[gate.group], keep=[gate.procs])
+
+
+def _new_group() -> int:
+    """A user gets 128 groups by default, so in a burst wait for another exec to finish."""
+    flags = FAN_CLASS_CONTENT | FAN_CLOEXEC | FAN_NONBLOCK
+    end = time.monotonic() + 5
+    while True:
+        try:
+            return libc.call("fanotify_init", flags, posix.O_RDONLY)
+        except OSError as error:
+            if error.errno != EMFILE or time.monotonic() > end:
+                raise
+        time.sleep(0.01)
 
 
 def _find_init(runc: int) -> int | None:

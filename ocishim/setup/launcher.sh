@@ -124,11 +124,12 @@ note_holds() {
 	[ "$_oci_now" = "$_oci_caller" ]
 }
 
-# Once Python has taken this process over there is no way back, so a Python that has changed
-# since the install gets a trial run. The stamp has the modification time that it had then.
+# Once Python has taken this process over there is no way back, so it gets a trial run, unless
+# it has served this container before and is as old as the stamp from the install.
 python_works() {
 	[ -x "$_oci_python" ] || return
-	[ -r @LANDMARK@ ] && same_age "$_oci_python" "$_oci_library/stamp" && return
+	[ -e "$_oci_state/ocishim.annotated" ] && [ -r @LANDMARK@ ] &&
+		same_age "$_oci_python" "$_oci_library/stamp" && return
 	{ [ "$("$_oci_python" -I -S -c 'print(6 * 7)')" = 42 ]; } 2>/dev/null </dev/null
 }
 
@@ -186,6 +187,7 @@ replay() {
 	*) return ;;
 	esac
 	case $_oci_handoff in
+	'') exec "$_oci_runtime" "$@" ;;
 	'{'*) replay_spec || return ;;
 	*) replay_gate || return ;;
 	esac

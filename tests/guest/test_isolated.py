@@ -69,6 +69,9 @@ class TestNewKernel(EveryKernel):
     def test_a_container_that_nests_cgroups(self, guest, bed, runtime):
         assert guest.run(scenes.masks_when_nested, bed, runtime) == {"6"}
 
+    def test_gates_wait_for_a_fanotify_group(self, guest, bed):
+        assert guest.run(scenes.masks_with_one_fanotify_group, bed) == {"4-7"}
+
     def test_doctor_on_a_real_node(self, guest, bed):
         result = guest.run(ocishim, "doctor", "--json", "--launcher", bed.launcher("old-runc"))
         report = json.loads(result.stdout)

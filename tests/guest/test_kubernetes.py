@@ -46,11 +46,10 @@ def test_the_installer_prepares_a_selected_node(node):
 
 
 def test_the_example_pod_is_pinned(node):
-    node(rollout.create_pod, "shared", "definitive", cpus="900m")
-    node(rollout.create_pod, "unannotated", None)
+    node(rollout.create_pod, "shared", "definitive", cpus="500m")
+    node(rollout.create_pod, "unannotated", None, cpus="500m")
     cpuset = node(rollout.await_pods, "realtime")["realtime"]
-    assert cpuset in ("2-3", "4-5")
-    assert node(rollout.last_probe, "realtime") == first(cpuset)
+    assert (cpuset, node(rollout.last_probe, "realtime")) == ("2-3", "2")
 
 
 def test_the_installer_may_change_nothing_else_of_the_node(node):
@@ -59,20 +58,18 @@ def test_the_installer_may_change_nothing_else_of_the_node(node):
 
 
 def test_an_unannotated_pod_is_untouched(node):
-    cpuset = node(rollout.await_pods, "unannotated")["unannotated"]
-    assert cpuset != first(cpuset)
-    assert set(node(rollout.probes, "unannotated")) == {cpuset}
+    node(rollout.await_pods, "unannotated")
+    assert node(rollout.next_probes, "unannotated", 2)[-1] == "0-1,4-7"
 
 
 def test_a_cpuset_that_the_cpu_manager_changes_is_followed(node):
     """The shared pool has isolated CPUs until Guaranteed pods have taken the last of them."""
-    assert node(rollout.await_pods, "shared") == {"shared": "0-1,6-7"}
+    assert node(rollout.await_pods, "shared") == {"shared": "0-1,4-7"}
     assert node(rollout.probes, "shared")[-1] == "0"
     node(rollout.create_pod, "temporary", "temporary")
     node(rollout.await_pods, "temporary")
-    assert node(rollout.next_probes, "shared", 3)[-1] == "0-1"
-    for name in ("shared", "unannotated"):
-        node(rollout.delete_pod, name)
+    assert node(rollout.next_probes, "shared", 3)[-1] == "0-1,6-7"
+    node(rollout.delete_pods, "shared", "unannotated", "realtime")
     node(rollout.create_pod, "definitive", "definitive")
 
 
@@ -110,7 +107,7 @@ def test_removal_leaves_running_pods_manageable(node):
     assert after["config"] == cluster.CONTAINERD_CONFIG
     cpuset = node(rollout.await_pods, "definitive")["definitive"]
     assert node(rollout.next_probes, "definitive", 1)[-1] == cpuset
-    assert node(rollout.delete_pod, "definitive")
+    assert node(rollout.delete_pods, "definitive") == {"temporary"}
 
 
 def test_probes_stall_without_ocishim(node):

@@ -35,9 +35,15 @@ def garble(library, pattern):
         path.write_bytes(b"garbage(")
 
 
+def break_in_place(python):
+    before = python.stat()
+    os.utime(script(python, "exit 127"), ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
 DAMAGE = {
     "no python": lambda python, library: python.unlink(),
     "python crashes": lambda python, library: script(python, "echo oops >&2; kill -SEGV $$"),
+    "python lost a library": lambda python, library: break_in_place(python),
     "no library": lambda python, library: shutil.rmtree(library),
     "garbled library": lambda python, library: garble(library, "*.p*"),
 }
@@ -75,7 +81,12 @@ def test_when_python_starts(bed, runtime, tmp_path):
     assert starts.read_text() == ""
     with bed.container(runtime, "0-1", "definitive") as box:
         assert {box.probe(via=via) for _ in range(3)} == {"1"}
-    assert len(starts.read_text()) == (3 if runtime == "old-runc" else 1)
+    # A trial run and the plan; then only the gate's helper.
+    assert len(starts.read_text()) == (4 if runtime == "old-runc" else 2)
+    starts.write_text("")
+    with bed.container(runtime, None, "definitive") as box:
+        assert {box.probe(via=via) for _ in range(3)} == {"0-1"}
+    assert len(starts.read_text()) == 2
 
 
 def test_the_exec_path_imports_no_heavy_module(bed, runtime, tmp_path):

@@ -42,7 +42,15 @@ def traces(box):
     return cgroups, marks, set(box.bundle.iterdir()), set(box.state_dir.glob("ocishim*"))
 
 
-@pytest.mark.parametrize(("mode", "right"), [("temporary", "0-1"), ("definitive", "1")])
+@pytest.mark.parametrize(
+    ("runtime", "mode", "right"),
+    [
+        ("old-runc", "temporary", "0-1"),
+        ("new-runc", "definitive", "1"),
+        ("crun", "definitive", "1"),
+    ],
+    indirect=["runtime"],
+)
 def test_a_thousand_execs_with_kills_leave_nothing(bed, runtime, mode, right):
     with bed.container(runtime, "0-1", mode) as box:
         box.masks()

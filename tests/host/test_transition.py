@@ -53,6 +53,13 @@ class TestBothModes:
                 assert box.masks(prefix=prefix) == {MASKS[mode]}
 
 
+def test_a_cpu_that_becomes_eligible_is_used(bed, runtime):
+    with bed.container(runtime, "1", "definitive") as box:
+        assert box.masks() == {"1"}
+        box.set_cpus("0-1")
+        assert box.probe() == "1"
+
+
 def test_update_is_followed(bed, runtime):
     with bed.container(runtime, "0", "definitive") as box:
         assert box.masks() == {"0"}

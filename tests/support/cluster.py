@@ -21,7 +21,6 @@ NODE = "/api/v1/nodes/guest"
 CONTAINERD_CONFIG = f"""\
 # The operator's own comment.
 version = 2
-root = "/run/containerd-root"
 [plugins."io.containerd.grpc.v1.cri"]
   sandbox_image = "{BUSYBOX_IMAGE}"
 [plugins."io.containerd.grpc.v1.cri".cni]
@@ -146,16 +145,17 @@ def start(images, signing_key):
         "--service-cluster-ip-range=10.96.0.0/24",
         f"--token-auth-file={DIR}/tokens",
         "--authorization-mode=RBAC",
+        "--watch-cache=false",  # It needs a newer etcd.
         "--service-account-issuer=test",
         f"--service-account-key-file={DIR}/key",
         f"--service-account-signing-key-file={DIR}/key",
         "--kubelet-preferred-address-types=InternalIP",
     )
+    for folder in ("/var/lib/containerd", "/var/lib/kubelet"):  # Neither works on an overlay.
+        run("mount", "--mkdir", "-t", "tmpfs", "tmpfs", folder)
     run("systemctl", "start", "containerd")
     for image in images:
         run("ctr", "-n", "k8s.io", "images", "import", image)
-    Path("/var/lib/kubelet").mkdir(exist_ok=True)
-    run("mount", "-t", "tmpfs", "tmpfs", "/var/lib/kubelet")
     service = "/api/v1/namespaces/default/services/kubernetes"
     wait_for(lambda: api(service).get("kind") == "Service", 300, "the API server")
 
@@ -163,12 +163,17 @@ def start(images, signing_key):
     _daemon("kube-scheduler", *common)
     root_ca = f"--root-ca-file={DIR}/apiserver.crt"
     _daemon("kube-controller-manager", *common, f"--controllers={CONTROLLERS}", root_ca)
-    _daemon("kubelet", common[0], f"--config={DIR}/kubelet.json", f"--node-ip={ADDRESS}")
+    names = ["--hostname-override=guest", f"--node-ip={ADDRESS}"]
+    _daemon("kubelet", common[0], f"--config={DIR}/kubelet.json", *names)
     wait_for(lambda: is_ready(api(NODE)), 300, "the node")
 
 
 def diagnosis():
     events = [f"{e['reason']}: {e.get('message')}" for e in api("/api/v1/events").get("items", [])]
-    logs = [*DIR.glob("*.log"), *Path("/var/log/pods").glob("*/*/*.log")]
+    logs = [
+        DIR / "kubelet.log",
+        DIR / "kube-apiserver.log",
+        *Path("/var/log/pods").glob("*/*/*.log"),
+    ]
     tails = [f"{log}:\n{log.read_text(errors='replace')[-1200:]}" for log in logs]
     return "\n".join([*events[-25:], *tails])

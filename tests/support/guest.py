@@ -42,7 +42,6 @@ mount -t tmpfs -o mode=755 tmpfs /new/run
 mount -t tracefs tracefs /new/sys/kernel/tracing
 echo 0 >/new/sys/kernel/tracing/tracing_on
 ip link set lo up
-hostname guest
 cp /agent /new/agent
 {boot}
 """

@@ -16,5 +16,5 @@ SPINNING = Machine(
 )
 SYSTEMD = Machine("6.12", cgroup=2, cpus=4, cmdline="nohz_full=2-3 isolcpus=2-3", systemd=True)
 KUBERNETES = Machine(
-    "6.1", cgroup=2, cmdline="nohz_full=2-7 isolcpus=2-7 irqaffinity=0-1", systemd=True, memory="4G"
+    "6.1", cgroup=2, cmdline="nohz_full=2-5 isolcpus=2-5 irqaffinity=0-1", systemd=True, memory="4G"
 )

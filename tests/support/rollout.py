@@ -49,9 +49,12 @@ def _await_installer():
         item = api(INSTALLER)
         status, counts = item["status"], ("updatedNumberScheduled", "numberReady")
         is_current = status.get("observedGeneration") == item["metadata"]["generation"]
+        for pod in api("/api/v1/namespaces/ocishim/pods")["items"]:
+            if any(c["restartCount"] for c in pod["status"].get("containerStatuses", [])):
+                raise RuntimeError(f"the installer failed: {pod['status']}")
         return is_current and all(status.get(count) == 1 for count in counts)
 
-    wait_for(is_rolled_out, 400, "the installer")
+    wait_for(is_rolled_out, 300, "the installer")
     return node_state()
 
 
@@ -70,10 +73,15 @@ def patch_node_as_installer(patch):
     return api(NODE, patch, "PATCH", token).get("message")
 
 
+@cache
+def _example_pod():
+    notes = api(f"{PODS}/realtime")["metadata"]["annotations"]
+    return notes["kubectl.kubernetes.io/last-applied-configuration"]
+
+
 def create_pod(name, mode, *, cpus="2", runtime_class=True):
     """Create the example pod once more, with a probe that keeps a list of its masks."""
-    example = api(f"{PODS}/realtime")["metadata"]["annotations"]
-    spec = json.loads(example["kubectl.kubernetes.io/last-applied-configuration"])
+    spec = json.loads(_example_pod())
     spec["metadata"] = {"name": name, "annotations": annotations(mode)}
     (container,) = spec["spec"]["containers"]
     container["resources"]["limits"]["cpu"] = cpus
@@ -89,14 +97,20 @@ def create_pod(name, mode, *, cpus="2", runtime_class=True):
 def await_pods(*names):
     """Return each pod's cpuset."""
     for name in names:
-        wait_for(lambda name=name: is_ready(api(f"{PODS}/{name}")), 300, f"the pod {name}")
+        wait_for(lambda name=name: is_ready(api(f"{PODS}/{name}")), 180, f"the pod {name}")
     return {name: mask_of(Path(f"/proc/{_pid(name)}/status").read_text()) for name in names}
 
 
-def delete_pod(name):
-    api(f"{PODS}/{name}", method="DELETE")
-    wait_for(lambda: api(f"{PODS}/{name}").get("code") == 404, 120, f"{name} to go")
-    return True
+def delete_pods(*names):
+    """Return the pods that are left."""
+    for name in names:
+        api(f"{PODS}/{name}", method="DELETE")
+
+    def left():
+        return {pod["metadata"]["name"] for pod in api(PODS)["items"]}
+
+    wait_for(lambda: left().isdisjoint(names), 120, f"{names} to go")
+    return left()
 
 
 @cache

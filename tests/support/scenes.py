@@ -6,6 +6,7 @@ import signal
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -205,5 +206,17 @@ def findings_beside_loops(bed):
 def verify(bed, runtime, mode, *args, bare=False):
     with bed.container(runtime, "1-3", mode) as box:
         where = ["--root", box.root, "--launcher", box.runtime if bare else box.launcher]
-        result = ocishim("verify", "--json", *where, *args, box.id, check=False)
+        result = ocishim("verify", "--json", "--timeout=60", *where, *args, box.id, check=False)
     return result.returncode, json.loads(result.stdout)
+
+
+def masks_with_one_fanotify_group(bed):
+    limit = Path("/proc/sys/fs/fanotify/max_user_groups")
+    before = limit.read_text()
+    with bed.container("old-runc", "4-7", "temporary") as box, ThreadPoolExecutor(2) as pool:
+        box.probe()
+        limit.write_text("1")
+        try:
+            return set(pool.map(lambda _: box.probe(), range(2)))
+        finally:
+            limit.write_text(before)
