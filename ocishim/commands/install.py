@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import sys
 
 from .. import policy
 from ..settings import Settings
@@ -16,7 +17,8 @@ def main(args: list[str]) -> int:
     _, kind, version = launcher.settings.identity.split()
     print(f"Installed {launcher.path} in front of {launcher.settings.runtime} ({kind} {version}).")
     print("Next, make it containerd's BinaryName (or say docker, podman or crio):")
-    print(f"  ocishim configure containerd --launcher {shlex.quote(str(launcher.path))}")
+    command = "python3 -m ocishim" if sys.argv[0].endswith("__main__.py") else "ocishim"
+    print(f"  {command} configure containerd --launcher {shlex.quote(str(launcher.path))}")
     return 0
 
 
