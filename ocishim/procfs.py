@@ -51,9 +51,13 @@ def children(pid: int) -> list[int]:
 
 
 def descendants(pid: int) -> list[int]:
-    found = children(pid)
-    for child in found:
-        found += children(child)
+    return with_descendants(children(pid))
+
+
+def with_descendants(roots: list[int]) -> list[int]:
+    found = list(roots)
+    for pid in found:
+        found += children(pid)
     return found
 
 

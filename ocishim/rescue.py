@@ -62,8 +62,7 @@ class Rescue:
 
     def _started_by_call(self) -> list[int]:
         roots = [pid for pid in procfs.children(self.runtime) if pid not in self.foreign]
-        roots += self.waiting_init
-        return [*roots, *(pid for root in roots for pid in procfs.descendants(root))]
+        return procfs.with_descendants(roots + self.waiting_init)
 
     def _command_started(self) -> bool:
         """Init is a fork that leads a session; its first execve is the command."""

@@ -86,7 +86,7 @@ def _ending_new_children(container: Container) -> Iterator[Callable[[], list[int
         signals = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         end = time.monotonic() + 5
         while (roots := new_children()) and time.monotonic() < end:
-            family = [*roots, *(pid for root in roots for pid in procfs.descendants(root))]
+            family = procfs.with_descendants(roots)
             # A task that waits behind a real-time thread must be moved to be able to die.
             quiet = container.host.online() - procfs.busy_cpus()
             for pid in family:
