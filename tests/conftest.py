@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from .support import nudge
 from .support.bed import Bed, run
-from .support.parts import CHECKOUT, MAIN_RUNTIMES, RELEASES, RUNTIMES
+from .support.parts import CHECKOUT, LAST_RELEASE, MAIN_RUNTIMES, RELEASES, RUNTIMES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.register_profile("fuzz", max_examples=50_000, deadline=None, database=None)
@@ -40,15 +40,22 @@ def runtime(request):
     return request.param
 
 
-@pytest.fixture(scope="session", params=RELEASES.values(), ids=RELEASES)
-def release(request, tmp_path_factory):
-    archive = run(
-        "git", "-C", CHECKOUT, "archive", request.param, "ocishim", "examples", check=False
-    )
-    require(archive.returncode == 0, f"a clone that has commit {request.param}")
+def _source_at(commit, tmp_path_factory):
+    archive = run("git", "-C", CHECKOUT, "archive", commit, "ocishim", "examples", check=False)
+    require(archive.returncode == 0, f"a clone that has commit {commit}")
     source = tmp_path_factory.mktemp("release")
     run("tar", "-x", "-C", source, input=archive.stdout)
     return source
+
+
+@pytest.fixture(scope="session", params=RELEASES.values(), ids=RELEASES)
+def release(request, tmp_path_factory):
+    return _source_at(request.param, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def last_release(tmp_path_factory):
+    return _source_at(LAST_RELEASE, tmp_path_factory)
 
 
 @pytest.fixture(scope="session")

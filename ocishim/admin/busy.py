@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import os
 import time
+from dataclasses import dataclass
 
+from ..core.request import EXEC_CPUS
+from ..core.sharing import OWN_VARIABLE
+from ..cpulist import Cpus, render
 from ..node import cgroup, procfs
 from ..node.container import Container
 from ..node.host import Host
 from ..node.procfs import Task
 
 LOOKS, PAUSE = 4, 0.02
+LONGER_THAN_A_PROBE = 5  # Seconds of CPU time.
 
 
 def threads(host: Host, candidates: list[Task]) -> list[Task]:
@@ -28,3 +33,40 @@ def threads(host: Host, candidates: list[Task]) -> list[Task]:
 
 def in_container(container: Container) -> set[int]:
     return set(cgroup.threads(container.host, container.cpuset_dir))
+
+
+@dataclass(frozen=True)
+class OnSharedCpu:
+    """A thread that keeps a CPU busy which was added to its container's cpuset for execs."""
+
+    task: Task
+    own: Cpus  # The container's.
+    has_inherited_it: bool  # From an exec. Otherwise it has asked for that CPU, or lost its mask.
+
+    @property
+    def fix(self) -> str:
+        now = f"To move it now, run on the node: taskset -pc {render(self.own)} {self.task.pid}"
+        if self.has_inherited_it:
+            return f'Start it as: taskset -c "${OWN_VARIABLE}" COMMAND. {now}'
+        return (
+            f'Give it its CPUs as an option, as in oslat --cpu-list "${OWN_VARIABLE}", or '
+            f"recreate the container with {EXEC_CPUS}: idle, which adds no CPU. {now}"
+        )
+
+
+def on_shared_cpus(host: Host, cpuset_dir: str, added: Cpus) -> list[OnSharedCpu]:
+    """The mask comes first, as it costs a hundredth of a look at /proc."""
+    tids = cgroup.threads(host, cpuset_dir) if added and not host.sysroot else []
+    tasks = (procfs.thread(tid) for tid in tids if procfs.mask(tid) & added)
+    ticks = LONGER_THAN_A_PROBE * os.sysconf("SC_CLK_TCK")
+    found = threads(host, [task for task in tasks if task and task.cpu_ticks >= ticks])
+    own = cgroup.effective_cpus(host, cpuset_dir) - added
+    return [
+        OnSharedCpu(task, own, _has_inherited(task, added)) for task in found if task.cpu in added
+    ]
+
+
+def _has_inherited(task: Task, added: Cpus) -> bool:
+    """A program that tries each CPU has its other threads on the container's own."""
+    masks = {procfs.mask(tid) for tid in procfs.threads(task.pid)}
+    return all(mask <= added for mask in masks) or all(mask > added for mask in masks)

@@ -26,7 +26,7 @@ from ..core import argv
 from ..core.settings import DEFAULT_SOURCES, Settings
 from ..errors import Refusal, quoted
 from ..node import binary, files, procfs
-from . import atomic, command, discover, launcher, tools
+from . import atomic, command, discover, launcher, tools, unshare
 from .engines.containerd import distributions
 
 PACKAGE = Path(__file__).parent.parent
@@ -125,6 +125,7 @@ def uninstall(prefix: Path, name: str, *, force: bool) -> int:
     users = 0 if force or not path.exists() else _count_users(path)
     if os.path.lexists(path) and not _is_ours(path):
         raise Refusal(f"{path} is not an ocishim launcher", "check --prefix and --name")
+    unshare.containers_of(path)
     if not users:
         path.unlink(missing_ok=True)
     retire(prefix, name)

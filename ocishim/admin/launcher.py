@@ -48,12 +48,18 @@ def render(launcher: Launcher, tools: Tools) -> bytes:
         "HEADER": json.dumps({**header, "library": launcher.library, "version": launcher.version}),
         "OUR_VERBS": " | ".join(f'*" {verb} "*' for verb in verbs),
         "NO_DEADLINE": '[ -z "$_oci_detach" ]' if settings.deadline else "true",
-        "UNBOUNDED_CREATES": "run" if settings.deadline else "create | run",
-        "HAS_DEFAULT": "true" if settings.default_transition else "false",
+        "PLAIN_CREATES": " | ".join(f"{verb}:1:[!-]*" for verb in _plain_creates(settings)) or "''",
         "PYTHON": shlex.join(tools.python_command),
         "PYTHON_FILES": shlex.join(tools.python_files),
     }
     return files.encode(re.sub("@([A-Z_]+)@", lambda m: fields[m[1]], TEMPLATE.read_text()))
+
+
+def _plain_creates(settings: Settings) -> list[str]:
+    """Return the verbs that need no Python for a bundle that names no transition."""
+    if settings.default_transition:
+        return []
+    return ["run"] if settings.deadline else ["create", "run"]
 
 
 def head(path: Path) -> bytes:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..core import argv, runtimes
+from ..core import argv, quickjson, runtimes
 from ..core.decide import Decision, decide
 from ..core.facts import Facts, Isolation
 from ..core.runtimes import Identity, Runtime
@@ -58,8 +58,10 @@ def foresee(
 ) -> Outlook:
     """`sources` and `choice` try other settings. Raises BadAnnotation."""
     probe = argv.parse(runtime.kind, ["exec", "--process", "-", "--detach", "--", container.id])
+    # Engines make a probe's spec from the container's.
+    process = quickjson.dumps({"scheduler": quickjson.dig(container.process(), "scheduler")})
     facts = gather.gather(
-        probe, "{}", container, runtime, settings, other_choice=choice, other_sources=sources
+        probe, process, container, runtime, settings, other_choice=choice, other_sources=sources
     )
     decision = decide(facts)
     # A launcher without Python records every container's execs, as it can't tell them apart.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
+from .. import heuristic
 from ..admin import discover, launcher, survey
 from ..admin.doctor import launchers
 from ..admin.outlook import Outlook
@@ -46,9 +47,20 @@ def _row(entry: survey.Entry) -> dict[str, Any]:
         "cpuset": render(entry.cpuset),
         "transition": asked.mode if asked and asked.mode else None,
         "choice": asked.choice if asked and asked.mode else None,
+        "acts_as": _acts_as(entry),
         "cpus": sorted(entry.cpus),
         "reason": entry.cause or None,
     }
+
+
+def _acts_as(entry: survey.Entry) -> str | None:
+    """Return the choice that is in effect, or `own` for the container's execCPUAffinity."""
+    if not isinstance(entry.ahead, Outlook) or not entry.cpus:
+        return None
+    if entry.ahead.decision.own:
+        return "own"
+    facts = entry.ahead.facts
+    return heuristic.choice_in_effect(entry.cpuset, facts.machine.isolated, facts.request.choice)
 
 
 def _name(row: dict[str, Any]) -> str:
@@ -61,7 +73,7 @@ def _table(rows: list[dict[str, Any]]) -> str:
     table = [["ID", "POD", "CPUSET", "MODE", "EXECS GO TO"]]
     for row in rows:
         cpus = render(frozenset(row["cpus"]))
-        where = f"{cpus} ({row['choice'] or 'own'})" if cpus else "any CPU"
+        where = f"{cpus} ({row['acts_as']})" if cpus else "any CPU"
         where += f": {row['reason']}" if row["reason"] and row["cpuset"] else ""
         cells = [row["cpuset"] or "-", row["transition"] or "-", where]
         table.append([printable(row["id"][:13]), _name(row), *cells])

@@ -94,7 +94,7 @@ def _run(given: argparse.Namespace, one: watch.Watch, publish: Callable[[bool], 
         time.sleep(max(0, min(watch.TURN_SECONDS, end - time.monotonic())))
         is_last = bool(stops) or time.monotonic() >= end
         time.sleep(watch.LAG_SECONDS * is_last)
-        view.show(one.turn(), is_last)
+        view.show(one.turn(is_last), is_last)
         sys.stdout.flush()
         publish(is_last)
 

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from typing import Any
 
+from ..admin.busy import OnSharedCpu
 from ..admin.watch import Turn, Watch
 from ..admin.watch.ledger import Sum, Wait
 from ..admin.watch.lineage import Call
@@ -35,6 +36,7 @@ class Log:
         else:
             self._print("exec", execs)
             self._print("hung", [_hung(wait) for wait in turn.hung])
+            self._print("busy", [_busy(*pair, self.watch.now) for pair in turn.busy])
         if not self.has_end:
             self._print("intruder", self._newcomers())
         if is_last and self.as_json:
@@ -66,6 +68,7 @@ class Log:
             "owners": [{"cpu": cpu, **_names(one.label)} for cpu, one in owners],
             "intruders": self._intruders(),
             "hung": [_hung(wait) for wait in self.hung],
+            "busy": [_busy(*pair, watch.now) for pair in watch.busy],
             "execs": list(self.execs),
             "results": watch.residents.results,
             "lost": watch.lost,
@@ -108,6 +111,12 @@ def _hung(wait: Wait) -> Record:
     assert wait.who
     known = _who(wait.cpu, wait.who)
     return {"time": _clock(wait.since), **known, "pid": wait.tid, "seconds": _seconds(wait.ns)}
+
+
+def _busy(label: Label, thread: OnSharedCpu, now: int) -> Record:
+    task = thread.task
+    names = {"cpu": task.cpu, "name": task.name, **_names(label)}
+    return {"time": _clock(now), **names, "pid": task.pid, "mend": thread.fix}
 
 
 def _intruder(cpu: int, who: Who, row: Sum) -> Record:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import shutil
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ..admin.busy import OnSharedCpu
 from ..admin.watch import Turn, Watch
 from ..admin.watch.ledger import Sum, Wait
-from ..admin.watch.who import MENDS, TASK, Who
+from ..admin.watch.who import MENDS, TASK, Label, Who
 from ..errors import printable
 from ..node.host import Host
 from . import cpumap
@@ -24,6 +26,7 @@ class Picture:
     cpu_map: CpuMap
     rows: dict[tuple[int, Who], Sum]
     hung: list[Wait]
+    busy: Sequence[tuple[Label, OnSharedCpu]] = ()
 
     def lines(self, width: int, height: int, colour: bool) -> list[str]:
         """Tasks come first, and then whatever took the most time."""
@@ -32,6 +35,9 @@ class Picture:
             who = wait.who or Who(TASK, "", wait.name)
             text = f"HUNG for {_time(wait.ns)} on CPU {wait.cpu}: {who.name} {who.label}"
             head.append(_cut(text.rstrip(), width))
+        for label, thread in self.busy[:1]:
+            text = f"BUSY on the shared CPU {thread.task.cpu}: {thread.task.name} {label}"
+            head += [_cut(text, width), *textwrap.wrap(thread.fix, width, break_on_hyphens=False)]
         if not self.rows:
             return [*head, "Nothing but their owners has run on the isolated CPUs."]
         keys = sorted(self.rows, key=lambda key: (key[1].kind != TASK, -self.rows[key].ns))
@@ -84,7 +90,7 @@ class Table:
         execs = ", ".join(f"{count} {name}" for name, count in results.items() if count)
         lost = f"; {watch.lost} events lost" * bool(watch.lost)
         status = f"Watched for {(watch.now - watch.start) / 1e9:.0f} s; execs: {execs or 'none'}"
-        return Picture(status + lost, cpu_map, rows, self.hung)
+        return Picture(status + lost, cpu_map, rows, self.hung, watch.busy)
 
 
 def _mends(shown: list[Who], width: int, room: int) -> list[str]:

@@ -19,15 +19,9 @@ FAULT = "fault"  # It should have been placed.
 HOPELESS = "hopeless"  # It would hang, so it is refused instead.
 
 OWN_WINS = "the container's own execCPUAffinity wins"
-_OFFER = "run ocishim install --shared-cpus LIST, and recreate the container"
-_NOTHING_SHARED = (
-    "shared acts as idle: no shared CPU was offered or reachable when the container was created; "
-    + _OFFER
-)
-_WOULD_HANG = (
-    "the exec would hang: real-time loops that never yield run on all of CPU {}; "
-    f"{_OFFER} with {EXEC_CPUS}: shared"
-)
+_OFFER = f"run ocishim install --shared-cpus LIST, and recreate it with {EXEC_CPUS}: shared"
+_REALTIME = ("SCHED_FIFO", "SCHED_RR", "SCHED_DEADLINE")
+_WOULD_HANG = "the exec would hang: real-time loops that never yield run on all of CPU {}; {}"
 
 
 class Skip:
@@ -80,16 +74,24 @@ def decide(facts: Facts) -> Decision:
     if not cpus:
         rule = heuristic.rule(cpuset, facts.machine.isolated)
         return _skip(NO_ELIGIBLE_CPU, heuristic.RULES[rule])
-    if facts.load and facts.load.is_hopeless:
-        return Decision(Skip(HOPELESS, _WOULD_HANG.format(cpulist.render(cpuset))), eligible=cpus)
+    policy = spec.policy(runtime, process, facts.config_process)
+    if facts.machine.forbids_mask(policy):
+        return _as_bare(f"execs are not placed: {spec.DEADLINE_NEEDS_ALL}", facts)
+    # crun sets the policy from outside. runc's process sets its own, and so must run first.
+    may_outrank = runtime.kind == "crun" and policy in _REALTIME
+    if facts.load and facts.load.is_hopeless and not may_outrank:
+        fix = facts.unshared.fix if facts.unshared else _OFFER
+        reason = _WOULD_HANG.format(cpulist.render(cpuset), fix)
+        return Decision(Skip(HOPELESS, reason), eligible=cpus)
 
     plan = masks.for_transition(cpus, facts)
     if facts.request.choice == "shared":
         from . import sharing  # No other probe pays for it.
 
         plan.variables = sharing.variables(cpuset, facts.shared)
-        if cpus <= facts.machine.isolated:
-            plan.shortfall = "; and ".join(filter(None, [_NOTHING_SHARED, plan.shortfall]))
+        if unshared := facts.unshared:
+            reason = f"shared acts as idle: {unshared.cause}; {unshared.fix}"
+            plan.shortfall = "; and ".join(filter(None, [reason, plan.shortfall]))
     return _with_process(Decision(plan, eligible=cpus), facts)
 
 
@@ -101,6 +103,16 @@ def eligible_cpus(
 
 def _skip(cause: str, reason: str) -> Decision:
     return Decision(Skip(cause, reason))
+
+
+def _as_bare(reason: str, facts: Facts) -> Decision:
+    """Give the exec the CPUs that it would have had without ocishim."""
+    own = facts.destination.cpus - facts.shared
+    if own == facts.destination.cpus:
+        return _skip(FAULT, reason)
+    plan = masks.for_own_affinity(own, own, facts)
+    plan.shortfall = reason
+    return _with_process(Decision(plan), facts)
 
 
 def _own_affinity(own: spec.Affinity, facts: Facts, *, is_applied: bool) -> Decision:
@@ -124,12 +136,15 @@ def _with_process(decision: Decision, facts: Facts) -> Decision:
         plan.process_text = spec.with_variables(facts.process_text, kind, plan.variables)
     if facts.call.process_file or plan.handoff != masks.SPEC:
         return decision  # By flags, the runtime takes our variables from config.json.
-    from .compose import compose  # Engines' probes don't need it.
+    from . import jsontext  # Engines' probes don't need these.
+    from .compose import compose
 
     try:
         # runc would read config.json from the tenant's "bundle", a path that we don't follow.
         base = None if facts.bundle_is_shadowed else facts.config_process
         text = compose(facts.call, facts.runtime, base)
+        for source in (jsontext.get(facts.config_text, "process"), text):
+            jsontext.check_keys(source)
         plan.process_text = spec.with_variables(text, kind, plan.variables)
     except ValueError as error:
         return _skip(INVALID, str(error))

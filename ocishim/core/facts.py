@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from .load import Load
+    from .unshared import Unshared
 
 # The steps of a plan that can turn out to be impossible.
 HAND_OFF = "hand-off"
@@ -37,6 +38,7 @@ class Machine:
         nodes: list[Cpus],
         siblings: Cpus,
         remembers: bool,
+        limits_realtime: bool = True,
     ) -> None:
         self.sources = sources
         self.isolated = NO_CPUS.union(*(source.cpus for source in sources))
@@ -44,6 +46,11 @@ class Machine:
         self.nodes = nodes  # NUMA nodes.
         self.siblings = siblings  # Of the CPU that the five rules give.
         self.remembers = remembers  # See `kernels.remembers_affinity`.
+        self.limits_realtime = limits_realtime  # Whether sched_rt_runtime_us is other than -1.
+
+    def forbids_mask(self, policy: str) -> bool:
+        """Admission control wants the mask to cover the root domain; see `__sched_setscheduler`."""
+        return policy == "SCHED_DEADLINE" and self.limits_realtime
 
 
 class Caller:
@@ -84,6 +91,7 @@ class Facts:
         machine: Machine,
         caller: Caller,
         destination: Destination,
+        config_text: str = "",
         shared: Cpus = NO_CPUS,
         load: Load | None = None,
     ) -> None:
@@ -91,12 +99,14 @@ class Facts:
         self.process_text = process_text  # What the call's process file holds.
         self.request = request
         self.config_process = config_process  # From config.json; None if that is unreadable.
+        self.config_text = config_text  # All of that file.
         self.bundle_is_shadowed = bundle_is_shadowed  # An annotation is called "bundle".
         self.runtime = runtime
         self.machine = machine
         self.caller = caller
         self.destination = destination
         self.shared = shared  # The CPUs that were added to the cpuset for execs.
+        self.unshared: Unshared | None = None  # Where `shared` acts as `idle`.
         self.load = load  # Only measured where the choice is, or acts as, `idle`.
         self.obstacles: dict[str, str] = {}  # Why each of these steps is impossible.
 

@@ -8,6 +8,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+SPACE = " \t\r\n"
+_UNFINISHED = ("true", "false", "null", "-", ".", "e+", "e-", "E+", "E-")
 _ESCAPES = {code: f"\\u{code:04x}" for code in (*range(32), ord('"'), ord("\\"))}
 
 
@@ -20,28 +22,44 @@ class _Defaults:
     parse_float = parse_constant = float
 
 
-def scan(text: str) -> tuple[dict[str, Any], int]:
-    """Return the object that `text` starts with and the offset just past it.
+def value_at(text: str, start: int) -> tuple[Any, int]:
+    """Return the value at offset `start` and the offset just past it.
 
-    What follows is ignored, as Go's decoder ignores it. Raises ValueError for what Go would
-    reject too, and Refusal for what only Python can't read.
+    Raises ValueError for what Go would reject too, and Refusal for what only Python can't read.
     """
-    start = len(text) - len(text.lstrip(" \t\r\n"))
     try:
         from _json import make_scanner
 
-        value, end = make_scanner(_Defaults)(text, start)  # type: ignore[arg-type]
+        return make_scanner(_Defaults)(text, start)  # type: ignore[arg-type]
     except Exception:
         # Bad input, or a Python whose private scanner differs: let the public one judge.
         import json
 
         try:
-            value, end = json.JSONDecoder().raw_decode(text, start)
+            return json.JSONDecoder().raw_decode(text, start)
         except RecursionError:
             raise Refusal("JSON is nested too deeply", "flatten it") from None
+
+
+def scan(text: str) -> tuple[dict[str, Any], int]:
+    """As `value_at`, for the object that `text` starts with. Go's decoder ignores the rest too."""
+    value, end = value_at(text, len(text) - len(text.lstrip(SPACE)))
     if not isinstance(value, dict):
         raise ValueError("JSON is not an object")
     return value, end
+
+
+def is_cut_short(text: str) -> bool:
+    """Whether `text` is no whole object yet, but more text could make it one."""
+    try:
+        scan(text)
+    except ValueError as error:
+        rest, problem = text[getattr(error, "pos", 0) :], str(error)
+        is_in_string = problem.startswith("Unterminated") or ("\\u" in problem and len(rest) < 7)
+        return is_in_string or any(word.startswith(rest) for word in _UNFINISHED)
+    except Refusal:
+        pass
+    return False
 
 
 def loads(text: str) -> dict[str, Any]:
@@ -56,7 +74,8 @@ def dumps(value: object) -> str:
         return "{" + ",".join(f"{dumps(k)}:{dumps(v)}" for k, v in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ",".join(map(dumps, value)) + "]"
-    return "null" if value is None else str(value).lower()
+    # A number that is too large for a float has been read as infinity.
+    return "null" if value is None else str(value).lower().replace("inf", "1e999")
 
 
 def dig(value: Any, *keys: str) -> Any:

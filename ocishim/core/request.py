@@ -19,9 +19,10 @@ class BadAnnotation(Refusal):
 
 
 class Request:
-    def __init__(self, mode: str = "", choice: str = "first") -> None:
+    def __init__(self, mode: str = "", choice: str = "first", *, is_implied: bool = False) -> None:
         self.mode = mode  # One of MODES, or empty for no transition.
         self.choice = choice  # One of `heuristic.CHOICES`.
+        self.is_implied = is_implied  # The pod asks for nothing, and no one has named a choice.
 
 
 class Pod:
@@ -45,9 +46,10 @@ def read_request(
     mode = _one_of(key, annotations.get(key, default_mode), MODES)
     if not mode:
         return Request()
+    asks = key in annotations
     key = key_in_force(annotations, EXEC_CPUS)
-    choice = _one_of(key, annotations.get(key, ""), heuristic.CHOICES)
-    return Request(mode, choice or default_choice or "first")
+    choice = _one_of(key, annotations.get(key, ""), heuristic.CHOICES) or default_choice
+    return Request(mode, choice or "first", is_implied=not asks and not choice)
 
 
 def key_in_force(annotations: dict[str, str], key: str) -> str:

@@ -45,6 +45,11 @@ class Runtime:
         return self.number >= (1, 2, 7) and self.number != (1, 3, 0)
 
     @property
+    def clones_into_cgroup(self) -> bool:
+        """Whether, on cgroup v2, an exec's process is born in the cpuset: `prepareCgroupFD`."""
+        return self.kind == "runc" and self.number >= (1, 4)
+
+    @property
     def may_miss_exit(self) -> bool:
         """Whether, attached, it can wait for ever for a command that ended at once: issue 5208."""
         # Since d92dd2261. The mend is 0e5ac1768 in 1.3.6, and 39791aeab in 1.4.2.

@@ -5,12 +5,14 @@ from __future__ import annotations
 from .. import cpulist
 from ..cpulist import Cpus
 from . import quickjson
+from .runtimes import Runtime
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 FIELD = "execCPUAffinity"
+DEADLINE_NEEDS_ALL = "the kernel admits a SCHED_DEADLINE task only if its mask leaves no CPU out"
 
 
 class Affinity:
@@ -26,6 +28,16 @@ def affinity(process: dict[str, Any] | None) -> Affinity | None:
     field = _get(process, FIELD)
     initial, final = _get(field, "initial") or "", _get(field, "final") or ""
     return Affinity(str(initial), str(final)) if initial or final else None
+
+
+def policy(runtime: Runtime, process: object, config_process: object) -> str:
+    """Return the scheduling policy that the runtime will give a process; empty for none."""
+    own, of_config = (_get(_get(one, "scheduler"), "policy") for one in (process, config_process))
+    if runtime.kind == "crun":
+        return str(own or "")
+    if runtime.number >= (1, 3):
+        return str(own or of_config or "")
+    return str(of_config or own or "") if runtime.number >= (1, 2) else ""
 
 
 def _get(value: object, key: str) -> Any:
@@ -45,19 +57,23 @@ def with_field(text: str, kind: str, value: str) -> str:
     process, end = quickjson.scan(text)
     # The spec may have the key already, empty. runc heeds a key's last use; crun may not.
     if kind == "crun" and FIELD in process:
-        return quickjson.dumps({**process, FIELD: quickjson.loads(value)})
+        from . import jsontext
+
+        return jsontext.put(text, (FIELD,), value)
     comma = "," if process else ""
     return f'{text[: end - 1]}{comma}"{FIELD}":{value}{text[end - 1 :]}'
 
 
 def with_variables(text: str, kind: str, variables: list[str]) -> str:
-    """Add ours to a spec's environment."""
-    process = quickjson.loads(text) if variables else {}
-    key = next((name for name in process if name.lower() == "env"), "env")
-    env = process.get(key) or []
-    # For a spec with no environment crun takes config.json's, which has ours.
-    if not variables or not isinstance(env, list) or (kind == "crun" and not env):
+    """Add ours to a spec's environment, if it is certain which that is."""
+    if not variables:
         return text
-    from .sharing import with_variables
+    from . import jsontext, sharing
 
-    return quickjson.dumps({**process, key: with_variables(env, variables)})
+    try:
+        # For a spec with no environment crun takes config.json's, which has ours.
+        if kind == "crun" and not jsontext.items(jsontext.get(text, "env")):
+            return text
+        return sharing.with_variables(text, variables)
+    except (ValueError, jsontext.Ambiguous):
+        return text

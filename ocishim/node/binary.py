@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import posix
-import time
 
 from ..core import runtimes
 from ..core.runtimes import Identity
 from ..errors import Refusal
-from . import files
 from .host import Reads
 
-TIMEOUT = 20
-SIGKILL = 9
 # A wrapper passes `--version` on, but does not contain the runtime's help text.
 HELP_TEXTS = {
     "runc": b"runc is a command line client for running applications",
@@ -29,7 +25,10 @@ def identify(path: str, known: list[Identity], reads: Reads | None = None) -> Id
     same = next((identity for identity in known if identity.stamp == stamp), None)
     if same and not same.runtime.is_wrapped:
         return same
-    runtime = runtimes.parse_version(_ask_version(path), () if same else _traits(path))
+    from . import child  # Few calls get this far.
+
+    output = child.program([path, "--version"])[1]
+    runtime = runtimes.parse_version(output, () if same else _traits(path))
     if runtime is None:
         raise Refusal(f"{path} --version names no runc or crun version", "use one of those")
     return Identity(runtime, stamp)
@@ -38,34 +37,6 @@ def identify(path: str, known: list[Identity], reads: Reads | None = None) -> Id
 def size_and_mtime(path: str) -> str:
     status = posix.stat(path)
     return f"{status.st_size}-{status.st_mtime_ns}"
-
-
-def _ask_version(path: str) -> str:
-    # Not `subprocess`, whose import would cost each exec behind a wrapper 10 ms.
-    import select
-
-    reader, writer = posix.pipe()
-    try:
-        stdio = [
-            (posix.POSIX_SPAWN_DUP2, writer, 1),
-            *((posix.POSIX_SPAWN_OPEN, fd, "/dev/null", posix.O_RDWR, 0) for fd in (0, 2)),
-        ]
-        try:
-            pid = posix.posix_spawn(path, [path, "--version"], posix.environ, file_actions=stdio)
-        finally:
-            posix.close(writer)
-        poll, output, end = select.poll(), b"", time.monotonic() + TIMEOUT
-        poll.register(reader, select.POLLIN)
-        while len(output) < 65536 and poll.poll(1000 * max(0, end - time.monotonic())):
-            if not (chunk := posix.read(reader, 4096)):
-                break
-            output += chunk
-        else:
-            posix.kill(pid, SIGKILL)
-        posix.waitpid(pid, 0)
-        return files.decode(output)
-    finally:
-        posix.close(reader)
 
 
 def _traits(path: str) -> tuple[str, ...]:

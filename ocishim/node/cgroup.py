@@ -40,6 +40,19 @@ def own_cpuset(host: Host) -> str:
     return _unified(host, "self")  # Kernels without cgroup v1 may lack the shorter file.
 
 
+def cpuset_of(host: Host, pid: int) -> str:
+    """Return the directory of a process's own cgroup in the hierarchy that has cpusets."""
+    if host.is_unified:
+        return _unified(host, pid)
+    return below(mount(host, "cpuset"), host.line(f"/proc/{pid}/cpuset"))
+
+
+def is_exclusive(host: Host, directory: str) -> bool:
+    """Whether a cpuset takes its CPUs from everyone else."""
+    is_partition = host.line(f"{directory}/cpuset.cpus.partition") not in ("", "member")
+    return is_partition or host.line(f"{directory}/cpuset.cpu_exclusive") == "1"
+
+
 def effective_cpus(host: Host, directory: str) -> Cpus:
     """Return the CPUs that tasks in `directory` get; none if that is unknown."""
     if directory and not host.is_unified:

@@ -38,6 +38,8 @@ class Container:
         self.id = state_dir.rpartition("/")[2]
         self.host = host
         self.bundle_is_shadowed = False
+        self.config: dict[str, Any] = {}  # Empty if config.json is gone.
+        self.config_text = ""
         try:
             if files.exists(f"{state_dir}/status"):
                 self._read_crun()
@@ -57,7 +59,7 @@ class Container:
         self.annotations: dict[str, str] = {key: value for key, _, value in labels}
         self.bundle: str = "".join(bundles[-1:])
         self.bundle_is_shadowed = len(bundles) > 1
-        self.config = self._read_bundle()
+        self._read_bundle()
         # Any `update` that names no CPUs clears this, so it only stands in for config.json.
         noted = dig(state, "config", "cgroups", "cpuset_cpus")
         self.names_cpus = _names_cpus(self.config) if self.config else bool(noted)
@@ -70,19 +72,25 @@ class Container:
         self.kind = "crun"
         self.pid = int(status["pid"])
         self.bundle = status["bundle"]
-        self.config = quickjson.loads(files.read(f"{self.state_dir}/config.json"))
+        self._read_config(f"{self.state_dir}/config.json")
         self.annotations = {k: v or "" for k, v in (self.config.get("annotations") or {}).items()}
         self.names_cpus = _names_cpus(self.config)
         self.cpuset_dir = f"{cgroup.mount(self.host, 'cpuset')}/{path}" if path else ""
         self.cpu_dir = f"{cgroup.mount(self.host, 'cpu')}/{path}" if path else ""
 
-    def _read_bundle(self) -> dict[str, Any]:
-        """Return the container's config.json; empty if that is gone."""
-        path = f"{self.host.sysroot}{self.bundle}/config.json"
+    def _read_bundle(self) -> None:
         try:
-            return quickjson.loads(files.read(path)) if self.bundle else {}
+            if self.bundle:
+                self._read_config(f"{self.host.sysroot}{self.bundle}/config.json")
         except (OSError, ValueError):
-            return {}
+            pass
+
+    def _read_config(self, path: str) -> None:
+        text = files.read(path)
+        self.config, self.config_text = quickjson.loads(text), text
+
+    def linux(self, key: str) -> str:
+        return str(dig(self.config, "linux", key) or "")
 
     def process(self) -> dict[str, Any] | None:
         process = self.config.get("process")
@@ -95,11 +103,20 @@ class Container:
         names = "/".join(filter(None, [pod.namespace, pod.name, pod.container]))
         return printable(f"container {self.id[:13]}" + (f" ({names})" if pod.name else ""))
 
+    @property
+    def has_offer(self) -> bool:
+        """A look at `sharing.NOTE` that spares all other containers an import."""
+        return files.exists(f"{self.state_dir}/ocishim.shared")
+
     def sharing(self) -> Sharing:
         from ..core import sharing  # Only containers that ask for shared CPUs pay for it.
 
         path = f"{self.state_dir}/{sharing.NOTE}"
         self.host.reads.add_line(path, line := files.peek(path))
+        # The launcher must not repeat a plan while a change is waiting to be finished.
+        change = f"{self.state_dir}/{sharing.CHANGE_NOTE}"
+        self.host.reads.add_line(change, "")
+        self.host.reads.is_complete &= not files.exists(change)
         return sharing.Sharing.from_line(line)
 
     def containerd_binary(self) -> str | None:

@@ -63,8 +63,44 @@ def write_all(fd: int, data: bytes) -> None:
         data = data[posix.write(fd, data) :]
 
 
+def lock(fd: int, seconds: float) -> bool:
+    """Return whether the lock could be had in that time."""
+    import fcntl  # Hardly any exec needs it.
+
+    end = time.monotonic() + seconds
+    while True:
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        except BlockingIOError:
+            if time.monotonic() >= end:
+                return False
+        time.sleep(0.005)
+
+
+def unlock(fd: int) -> None:
+    import fcntl
+
+    fcntl.flock(fd, fcntl.LOCK_UN)
+
+
 def exists(path: str) -> bool:
     return posix.access(path, posix.F_OK)
+
+
+def program(name: str) -> str:
+    """Return the path of one of the system's programs, or nothing. A caller may give no PATH."""
+    paths = (f"{folder}/{name}" for folder in ("/usr/bin", "/bin"))
+    return next((path for path in paths if posix.access(path, posix.X_OK)), "")
+
+
+def real_path(path: str) -> str:
+    """Raises OSError."""
+    fd = posix.open(path, posix.O_PATH)
+    try:
+        return posix.readlink(f"/proc/self/fd/{fd}")
+    finally:
+        posix.close(fd)
 
 
 def entries(path: str) -> list[str]:

@@ -38,6 +38,7 @@ def gather(
         process_text=process_text,
         request=request,
         config_process=container.process(),
+        config_text=container.config_text,
         bundle_is_shadowed=container.bundle_is_shadowed,
         runtime=runtime,
         machine=machine(host, other_sources or sources(host, settings), joined.cpuset),
@@ -47,11 +48,39 @@ def gather(
     )
     cpuset, isolated = joined.cpuset, facts.machine.isolated
     candidates = heuristic.candidates(cpuset, isolated)
+    if request.is_implied and not other_choice and heuristic.rule(cpuset, isolated) == "mixed":
+        request.choice = "housekeeping"  # Or all pods of the kubelet's pool would share one CPU.
     if candidates and heuristic.choice_in_effect(cpuset, isolated, request.choice) == "idle":
         from . import load  # No other probe pays for it.
 
         facts.load = load.measure(container, candidates)
+        if request.choice == "shared":
+            from ..core.unshared import Unshared
+
+            facts.unshared = Unshared(_why_unshared(container, settings))
     return facts
+
+
+def _why_unshared(container: Container, settings: Settings) -> str:
+    """Return a key of `unshared.CAUSES`."""
+    from ..core import bundle
+
+    host, noted = container.host, container.sharing()
+    if cgroup.is_exclusive(host, container.cpuset_dir):
+        tuning = (key.partition("/")[0] for key in container.annotations)
+        return "crio-partition" if "cpu-load-balancing.crio.io" in tuning else "partition"
+    if not noted.offer and bundle.orders_in(container.config).get("offer"):
+        return "hook-failed"
+    if not noted.offer:
+        return "no-hook" if settings.shared_cpus else "no-offer"
+    is_listed = noted.added & host.cpus(f"{container.cpuset_dir}/cpuset.cpus")
+    return noted.why or (
+        "unavailable" if is_listed or not noted.offer & host.online() else "changed"
+    )
+
+
+def isolated(host: Host, settings: Settings) -> Cpus:
+    return NO_CPUS.union(*(source.cpus for source in sources(host, settings)))
 
 
 def sources(host: Host, settings: Settings) -> list[Isolation]:
@@ -71,6 +100,7 @@ def destination(container: Container, sub_cgroup: str = "") -> Destination:
     directory = cgroup.destination(host, container.kind, configured, sub_cgroup, container.pid)
     cpus = cgroup.effective_cpus(host, directory)
     is_set = cpus != host.online() or container.names_cpus
+    is_set = is_set or (container.has_offer and bool(container.sharing().added))
     return Destination(directory, cpus, is_set=is_set, is_known=bool(directory))
 
 
@@ -82,6 +112,7 @@ def machine(host: Host, sources: list[Isolation], cpuset: Cpus) -> Machine:
         nodes=host.numa_nodes(),
         siblings=NO_CPUS if first is None else host.siblings(first),
         remembers=kernels.remembers_affinity(host.release()),
+        limits_realtime=host.fixed("/proc/sys/kernel/sched_rt_runtime_us") != "-1",
     )
 
 

@@ -103,13 +103,45 @@ def _noted(state_dir: str, cpus: Cpus) -> _Counters | None:
 
 def relief(host: Host, cpu: int) -> str:
     """Return what lets, or may let, an ordinary thread run behind a real-time loop; or nothing."""
-    if host.fixed("/proc/sys/kernel/sched_rt_runtime_us") != "-1":
+    if _may_throttle(host):
         return "real-time throttling"
     if host.has(f"{DEBUG_DIR}/fair_server"):
         has_server = host.fixed(f"{DEBUG_DIR}/fair_server/cpu{cpu}/runtime") != "0"
     else:
         has_server = not host.has(DEBUG_DIR) and kernels.may_have_fair_server(host.release())
     return "the fair server" if has_server else ""
+
+
+def _may_throttle(host: Host) -> bool:
+    """This follows `update_curr_rt`. Doubt counts as yes."""
+    runtime, period = (
+        host.fixed(f"/proc/sys/kernel/sched_rt_{n}_us") for n in ("runtime", "period")
+    )
+    if runtime == "-1":
+        return False
+    if host.has(f"{DEBUG_DIR}/fair_server"):
+        # Then only CONFIG_RT_GROUP_SCHED throttles, by each group's runtime and not the sysctl's.
+        group_runtime = _root_group_runtime(host)
+        if group_runtime is not None:
+            return 0 < group_runtime < int(period or 10**6)
+    return not runtime or runtime != period
+
+
+def _root_group_runtime(host: Host) -> float | None:
+    """Return microseconds; 0 for a kernel that has no such groups, and None if that is unknown."""
+    try:
+        with open(f"{host.sysroot}{DEBUG_DIR}/debug", "rb") as lines:
+            runtime = None
+            for line in lines:
+                if line.startswith(b"rt_rq["):
+                    runtime = 0.0
+                elif line.startswith(b"  .rt_runtime"):
+                    return 1000 * float(line.partition(b":")[2])
+                elif line.startswith(b"dl_rq["):  # The first CPU's tasks come next.
+                    break
+            return runtime
+    except (OSError, ValueError):
+        return None
 
 
 def has_stalld(host: Host) -> bool:
@@ -127,7 +159,9 @@ def _is_hopeless(host: Host, candidates: Cpus, threads: list[Task]) -> bool:
     def sleeps(thread: Task) -> str:
         return host.line(f"/proc/{thread.pid}/status", "voluntary_ctxt_switches:")
 
-    before = {thread: sleeps(thread) for thread in threads if thread.is_realtime}
+    before = {one: sleeps(one) for one in threads if one.is_realtime and not one.has_budget}
+    if not candidates <= {thread.cpu for thread in before}:
+        return False
     time.sleep(SPIN)
     loops = (thread for thread, count in before.items() if count and count == sleeps(thread))
     again = (procfs.thread(thread.pid, f"{host.sysroot}/proc") for thread in loops)

@@ -14,7 +14,7 @@ def foresee(host: Host, call: Call, path: str) -> NewCgroup:
     """`path` is the config's `cgroupsPath`."""
     manager = call.value("cgroup-manager")
     systemd = (
-        _systemd_version(host) if call.switch("systemd-cgroup") or manager == "systemd" else None
+        systemd_version(host) if call.switch("systemd-cgroup") or manager == "systemd" else None
     )
     top = cgroup.mount(host, "cpuset")
     if systemd is None:
@@ -40,9 +40,7 @@ def foresee(host: Host, call: Call, path: str) -> NewCgroup:
 
 def allowed_cpus(host: Host, directory: str) -> Cpus:
     """Return the CPUs that the cpuset in `directory` can be given, whether or not it exists."""
-    if host.line(f"{directory}/cpuset.cpus.partition") not in ("", "member"):
-        return NO_CPUS  # A partition would take them from everyone else.
-    if host.line(f"{directory}/cpuset.cpu_exclusive") == "1":
+    if cgroup.is_exclusive(host, directory):
         return NO_CPUS
     parent = directory.rpartition("/")[0]
     while parent.startswith(CGROUP_DIR) and not (cpus := cgroup.effective_cpus(host, parent)):
@@ -63,6 +61,7 @@ def _slice_path(name: str) -> str:
     return "".join(f"/{'-'.join(words[: n + 1])}.slice" for n, word in enumerate(words) if word)
 
 
-def _systemd_version(host: Host) -> int:
+def systemd_version(host: Host) -> int:
+    """Return 0 if that is unknown."""
     # Asking systemd would take a D-Bus client or another program. Its library has it in its name.
     return (*version_of(host.fixed("/proc/1/maps").partition("/libsystemd-shared-")[2][:9]), 0)[0]

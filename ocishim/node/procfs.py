@@ -23,10 +23,12 @@ class Task:
         self.state = fields[0]
         self.session = int(fields[3])
         self.flags = int(fields[6])
+        self.cpu_ticks = int(fields[11]) + int(fields[12])
         self.priority = int(fields[15])  # The lowest runs first.
         self.start_ticks = int(fields[19])
         self.cpu = int(fields[36])
         self.is_realtime = int(fields[38]) in (1, 2, 6)  # FIFO, RR, DEADLINE
+        self.has_budget = int(fields[38]) == 6  # The kernel stops it in each period.
         self.has_execed = not self.flags & PF_FORKNOEXEC
 
 
@@ -64,6 +66,11 @@ def is_alive(pid: int) -> bool:
 def parent(pid: int) -> int:
     """Return 0 if it has gone, or its parent is in no pid namespace of ours."""
     return int("".join(status(pid, "PPid")) or 0)
+
+
+def leader(tid: int) -> int:
+    """Return the pid of a thread's process; 0 if it has gone."""
+    return int("".join(status(tid, "Tgid")) or 0)
 
 
 def pid_depth(pid: int) -> int:

@@ -63,6 +63,8 @@ def _is_repeatable(facts: Facts, decision: Decision) -> bool:
     call, outcome = facts.call, decision.outcome
     if facts.obstacles or call.values("cgroup"):
         return False
+    if spec.policy(facts.runtime, None, facts.config_process) == "SCHED_DEADLINE":
+        return False  # The next spec may fall back on it.
     if decision.own and (facts.runtime.is_wrapped or _has_own_masks(facts)):
         return False
     if isinstance(outcome, Skip):

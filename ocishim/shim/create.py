@@ -5,40 +5,55 @@ from __future__ import annotations
 import posix
 import sys
 
-from ..core import creation, quickjson
+from ..core import bundle, creation, quickjson
 from ..core.creation import Creation
 from ..core.quickjson import dig
 from ..core.request import BadAnnotation, Request, pod_has_transition, read_request
 from ..core.settings import Settings
+from ..core.sharing import HOOK_ORDERS
 from ..cpulist import NO_CPUS, Cpus, render
-from ..node import binary, files, gather, newcgroup
+from ..node import binary, child, files, gather, newcgroup
 from ..node.host import CGROUP_DIR, Host
+from . import log
 from .invocation import Invocation
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+S_IFMT, S_IFREG = 0o170000, 0o100000
 _RUN_HOOK = "import sys; sys.path.insert(0, sys.argv[1]); import ocishim.shim.hook as h; h.main()"
 
 
 def prepare(invocation: Invocation, settings: Settings, state_dir: str) -> None:
     call, host = invocation.call, Host(settings.sysroot)
-    path = call.value("config") or "config.json"
-    path = path if path.startswith("/") else f"{call.value('bundle') or '.'}/{path}"
     try:
-        found = quickjson.loads(files.read(path))
+        folder = files.real_path(call.value("bundle") or ".")
+        # crun looks for a `--config` of any other name before it enters the bundle.
+        name = call.value("config") or "config.json"
+        path = files.real_path(f"{folder}/{name}" if name == "config.json" else name)
+        if posix.stat(path).st_mode & S_IFMT != S_IFREG:
+            return  # A pipe can be read only once.
+        found = files.read(path)
+        original = bundle.without_plan(found)
     except (OSError, ValueError):
         return  # The runtime will say so.
     if files.exists(state_dir):
         return  # And that the id is in use.
 
-    config = creation.without_plan(found)
-    facts = _gather(config, invocation, settings, host)
-    plan = creation.decide(facts) if facts else Creation()
-    config = creation.with_plan(config, plan, _hook_command(settings, state_dir))
-    if config != found:
-        _replace(path, quickjson.dumps(config))
+    facts = _gather(quickjson.loads(original), invocation, settings, host)
+    plan = Creation()
+    if facts:
+        bundle.check(original)
+        plan = creation.decide(facts)
+    text = bundle.with_plan(original, plan, files.program("taskset"), _hook_command(settings))
+    if facts and plan.offer:
+        orders = _hook_orders(facts, folder, state_dir)
+        invocation.environ[HOOK_ORDERS] = files.encode(quickjson.dumps(orders))
+    if text != found:
+        child.run(lambda: _replace(path, text))
+    if plan.warning:
+        log.warn(call, plan.warning)
     invocation.mask = plan.runtime_mask
     if facts and plan.early_cpus:
         _make_cgroup(invocation, host.sysroot, facts.cgroup.path, plan.early_cpus, state_dir)
@@ -65,31 +80,45 @@ def _gather(
         machine=machine,
         caller=gather.caller(host),
         cgroup=newcgroup.foresee(host, invocation.call, dig(config, "linux", "cgroupsPath") or ""),
+        has_taskset=bool(files.program("taskset")),
     )
 
 
-def _hook_command(settings: Settings, state_dir: str) -> list[str]:
-    library = __file__.rsplit("/", 3)[0]
-    root = state_dir.rpartition("/")[0]
-    root = root if root.startswith("/") else f"{posix.getcwd()}/{root}"
+def _hook_command(settings: Settings) -> list[str]:
     python = [settings.python or sys.executable, "-I", "-S", "-B", "-X", "utf8"]
-    return [*python, "-c", _RUN_HOOK, library, root]
+    return [*python, "-c", _RUN_HOOK, __file__.rsplit("/", 3)[0]]
+
+
+def _hook_orders(facts: creation.Facts, folder: str, state_dir: str) -> dict[str, str]:
+    config, rootfs = facts.config, str(dig(facts.config, "root", "path") or "")
+    return {
+        "state_dir": state_dir if state_dir.startswith("/") else f"{posix.getcwd()}/{state_dir}",
+        "rootfs": files.real_path(rootfs if rootfs.startswith("/") else f"{folder}/{rootfs}"),
+        "cpus": render(creation.named_cpus(dig(config, *creation.RESOURCES))),
+        "offer": render(facts.offer),
+        "isolated": render(facts.machine.isolated),
+        "cgroups_path": str(dig(config, "linux", "cgroupsPath") or ""),
+        "label": str(dig(config, "linux", "mountLabel") or ""),
+    }
 
 
 def _replace(path: str, text: str) -> None:
     """Replace a file whole or not at all, with the same owner and mode: it may hold secrets."""
-    data, old, new = files.encode(text), posix.stat(path), f"{path}.ocishim-{posix.getpid()}"
-    fd = posix.open(new, posix.O_WRONLY | posix.O_CREAT | posix.O_EXCL, 0o600)
+    old, draft = posix.stat(path), f"{path}.ocishim"
+    # The draft has one name, so that the next call clears what a crash has left.
+    if not files.lock(posix.open(f"{path.rpartition('/')[0]}/", posix.O_RDONLY), 1.0):
+        draft += f"-{posix.getpid()}"  # The caller itself may hold that lock.
+    if files.exists(draft):
+        posix.unlink(draft)
+    fd = posix.open(draft, posix.O_WRONLY | posix.O_CREAT | posix.O_EXCL, 0o600)
     try:
-        files.write_all(fd, data)
+        files.write_all(fd, files.encode(text))
         posix.fchown(fd, old.st_uid, old.st_gid)
         posix.fchmod(fd, old.st_mode & 0o777)
-        posix.rename(new, path)
+        posix.rename(draft, path)
     except OSError:
-        posix.unlink(new)
+        posix.unlink(draft)
         raise
-    finally:
-        posix.close(fd)
 
 
 def _make_cgroup(

@@ -1,22 +1,39 @@
-"""The `createRuntime` hook that `create` adds. It gets the runtime's root and its orders.
+"""The `createRuntime` hook that adds shared CPUs. Its last argument is init's pid.
 
-Both runtimes run it after they have reset init's mask and written the cpuset, and before the
-workload's first instruction, in `run` as in `create`.
+Both runtimes run it after they have made the mounts, reset init's mask and written the cpuset, and
+before the workload's first instruction, in `run` as in `create`.
+
+What belongs to one call comes in the environment, which hooks inherit from the runtime. So two
+calls can use one bundle at once, and under a bare runtime this hook does nothing.
 """
 
 from __future__ import annotations
 
+import posix
 import sys
 
 from .. import cpulist
-from ..core import argv, quickjson, sharing
-from ..node import procfs
+from ..core import quickjson, sharing
+from ..node import cgroup, files
+from ..node.cpuset import Cpuset
+from ..node.host import Host
 from .notes import Notes
+from .shared import SharedCpus
 
 
 def main() -> None:
-    root, orders = sys.argv[2], quickjson.loads(sys.argv[3])
-    state = quickjson.loads(sys.stdin.read())
-    procfs.pin_threads(state["pid"], cpulist.parse(orders["mask"]))
-    if orders["sharing"] and argv.is_id(state["id"]):
-        Notes(f"{root}/{state['id']}").replace(sharing.NOTE, orders["sharing"] + "\n")
+    if sharing.HOOK_ORDERS not in posix.environ:
+        return
+    orders, host = quickjson.loads(files.decode(posix.environ[sharing.HOOK_ORDERS])), Host()
+    notes = Notes(orders["state_dir"])
+    notes.init_pid = int(sys.argv[-1])
+    directory = cgroup.cpuset_of(host, notes.init_pid)
+    notes.add(sharing.NOTE, sharing.Sharing(cpulist.parse(orders["offer"])).to_line() + "\n")
+
+    cpuset = Cpuset(host, directory, orders["cgroups_path"], notes.state_dir.rpartition("/")[2])
+    shared = SharedCpus(cpuset, notes, cpulist.parse(orders["isolated"]))
+    shared.rootfs, shared.label = orders["rootfs"].rstrip("/"), orders["label"]
+    if files.exists(f"{notes.state_dir}/{sharing.CHANGE_NOTE}"):  # This is the second try.
+        shared.put_right()
+    elif shared.state.offer and cpuset.cpus() == cpulist.parse(orders["cpus"]):
+        shared.widen(set())

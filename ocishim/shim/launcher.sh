@@ -18,7 +18,7 @@ _oci_nl='
 
 # Whether this is an exec in a shape that an engine sends. Looks for the container either way.
 recognise() {
-	_oci_root='' _oci_verb='' _oci_process='' _oci_detach='' _oci_state=''
+	_oci_root='' _oci_verb='' _oci_process='' _oci_detach='' _oci_state='' _oci_bundle=''
 	while [ $# -gt 1 ]; do
 		case $_oci_verb:$1 in
 		:--root) _oci_root=$2 && shift ;;
@@ -27,12 +27,17 @@ recognise() {
 		:--log=* | :--log-format=* | :--systemd-cgroup | :--debug) ;;
 		exec:--pid-file=* | exec:--console-socket=* | exec:--tty) ;;
 		:exec | :start | :create | :run | :update) _oci_verb=$1 ;;
+		create:--bundle | run:--bundle) _oci_bundle=$2 && shift ;;
+		create:--bundle=* | run:--bundle=*) _oci_bundle=${1#*=} ;;
+		create:--pid-file | create:--console-socket | create:--preserve-fds | update:--resources) shift ;;
+		create:--no-pivot | create:--no-new-keyring | update:--resources=*) ;;
 		exec:--process) _oci_process=$2 && shift ;;
 		exec:--detach | exec:-d) _oci_detach=yes ;;
 		*) break ;;
 		esac
 		shift
 	done
+	_oci_shape=$_oci_verb:$#:${1-}
 	_oci_root=${_oci_root:-${XDG_RUNTIME_DIR:-/run}/@KIND@}
 	for _oci_word; do
 		case $_oci_word in '' | [-.]* | */*) continue ;; esac
@@ -41,14 +46,11 @@ recognise() {
 	[ "$_oci_verb:$_oci_state" = "exec:$_oci_root/${1-}" ]
 }
 
-# Whether the bundle that a word names, or else this directory, may be of a pod with a transition.
-has_transition() {
-	for _oci_word in "$@" .; do
-		_oci_word=${_oci_word#-*=}/config.json && [ -f "$_oci_word" ] && break
-	done
-	_oci_then='affinity-transition(/[^"]*)?"[[:space:]]*:[[:space:]]*"'
-	(exec @GREP@ -Eqs -- "${_oci_then}[^\"]" "$_oci_word") 2>/dev/null ||
-		{ @HAS_DEFAULT@ && ! (exec @GREP@ -Eqs -- 'transition": *""' "$_oci_word") 2>/dev/null; }
+# Whether config.json certainly names no transition, even with escapes, and has no hook of ours.
+is_plain() {
+	[ -f "$1" ] || return
+	(exec @GREP@ -Eqs -- 'affinity-transition[/"]|ocishim-hook|\\u00(2[dDfF]|[67])' "$1") 2>/dev/null
+	[ $? = 1 ]
 }
 
 stamp() { TZ=UTC0 LC_ALL=C exec @STAT@ -Lc '%i %z' -- "$@"; }
@@ -83,6 +85,7 @@ repeat_decision() {
 	fi
 	case $_oci_spec in
 	*[Uu][Aa][Ff][Ff][Ii][Nn][Ii][Tt][Yy]\"* | *\\u00[4-7]*) return ;; # It may have its own masks.
+	*SCHED_DEADLINE*) return ;;
 	'{"'*'}') ;;
 	*) return ;;
 	esac
@@ -107,9 +110,9 @@ EOF
 
 # If the runtime is missing, Python tells the caller's log.
 recognise "$@" && [ -x "$_oci_runtime" ] && @NO_DEADLINE@ && repeat_decision "$@"
-[ ! -x "$_oci_runtime" ] || case $_oci_verb in
-@UNBOUNDED_CREATES@) has_transition "$@" || exec "$_oci_runtime" "$@" ;;
-update) [ -e "$_oci_state/ocishim.shared" ] || exec "$_oci_runtime" "$@" ;;
+[ ! -x "$_oci_runtime" ] || case $_oci_shape in # All was recognised if only an id is left.
+@PLAIN_CREATES@) is_plain "${_oci_bundle:-.}/config.json" && exec "$_oci_runtime" "$@" ;;
+update:1:[!-]*) [ -z "$_oci_state" ] || [ -e "$_oci_state/ocishim.shared" ] || exec "$_oci_runtime" "$@" ;;
 esac
 
 # There is no way back from Python. So it gets a trial run, unless it has noted that it works with

@@ -17,7 +17,7 @@ from ..core.request import BadAnnotation
 from ..core.settings import Settings
 from ..node import files
 from ..node.container import Container, default_root
-from ..node.gather import gather
+from ..node.gather import gather, isolated
 from ..node.host import Host
 from . import cache, handoff, log, record, specfile
 from .invocation import Invocation, Signals, original_environment
@@ -53,6 +53,7 @@ def serve(
         elif container := _find_container(state_dir, settings, notes):
             cache.vouch_for_python(notes, python_stamp)
             if call.verb == "exec":
+                _put_shared_cpus_right(container, settings, notes)
                 _place(invocation, container, settings, notes)
             elif call.verb == "update":
                 from . import update
@@ -72,6 +73,23 @@ def serve(
             f"can't start the runtime {settings.runtime_path} (errno {error.errno}); "
             "restore it, or run ocishim install with another --runtime",
         )
+
+
+def _put_shared_cpus_right(container: Container, settings: Settings, notes: Notes) -> None:
+    """An update may have been killed, or have gone past ocishim."""
+    if not container.has_offer:
+        return
+    from ..node import view
+
+    # While an update holds the lock, it sees to this itself.
+    if view.is_stale(container) and notes.lock(0):
+        from .shared import SharedCpus
+
+        try:
+            SharedCpus.of(container, notes, isolated(container.host, settings)).put_right()
+        except Exception:  # The exec is placed all the same, and doctor reports what is left.
+            pass
+        notes.unlock()
 
 
 def _place(invocation: Invocation, container: Container, settings: Settings, notes: Notes) -> None:

@@ -1,6 +1,6 @@
 """ocishim's files in a container's state directory, which the runtime deletes with the container.
 
-No note is essential, so one that can't be written is left out.
+A note that can't be written is left out, or stays as it was.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from ..node import files, procfs
 
 class Notes:
     def __init__(self, state_dir: str) -> None:
+        self.state_dir = state_dir
         self.init_pid = 0  # The container's init, once it is known.
         try:
             # Before the container is read. If its id is then used again, our notes go nowhere.
@@ -19,16 +20,34 @@ class Notes:
         except OSError:
             self.fd = -1
 
+    def close(self) -> None:
+        if self.fd >= 0:
+            posix.close(self.fd)
+
     def read(self, name: str) -> str:
         try:
             return files.read(self._path(name))
         except (OSError, files.TooLarge):
             return ""
 
-    def replace(self, name: str, text: str, mtime_ns: int | None = None) -> None:
-        if not text or self.read(name) != text:
-            self.remove(name)
-            self.add(name, text, mtime_ns)
+    def replace(self, name: str, text: str, mtime_ns: int | None = None) -> bool:
+        """Return whether the note now has `text`. A reader gets the old one or the new."""
+        if (text and self.read(name) == text) or self.add(name, text, mtime_ns):
+            return True
+        draft = f"{name}.{posix.getpid()}"
+        self.remove(draft)
+        try:
+            return self.add(draft, text, mtime_ns) and self._name(draft, name)
+        except OSError:
+            self.remove(draft)
+            return False
+
+    def lock(self, seconds: float) -> bool:
+        """Return whether this call got the lock. It lasts until `unlock`, or the call's end."""
+        return files.lock(self.fd, seconds)
+
+    def unlock(self) -> None:
+        files.unlock(self.fd)
 
     def remove(self, name: str) -> None:
         try:
@@ -51,14 +70,14 @@ class Notes:
                 files.write_all(fd, files.encode(text))
                 if mtime_ns is not None:
                     posix.utime(fd, ns=(0, mtime_ns))
-                return self._link(fd, name)
+                return self._name(fd, name)
             finally:
                 posix.close(fd)
         except OSError:
             return False
 
-    def _link(self, fd: int, name: str) -> bool:
-        """Name a file, unless the container may be going.
+    def _name(self, file: int | str, name: str) -> bool:
+        """Name an open file or rename a draft, unless the container may be going.
 
         A file that appears while the runtime empties the directory makes `delete` fail. The
         runtime gets that far only after init has died.
@@ -67,7 +86,11 @@ class Notes:
         if not procfs.is_alive(init):
             return False
         # The detour fails once init has been reaped, however long we stall after the look above.
-        posix.link(f"/proc/{init}/../self/fd/{fd}", name, dst_dir_fd=self.fd)
+        descriptors = f"/proc/{init}/../self/fd"
+        if isinstance(file, int):
+            posix.link(f"{descriptors}/{file}", name, dst_dir_fd=self.fd)
+        else:
+            posix.rename(f"{descriptors}/{self.fd}/{file}", name, dst_dir_fd=self.fd)
         if procfs.is_alive(init):
             return True
         self.remove(name)

@@ -9,7 +9,6 @@ import posix
 
 from ..core import quickjson
 from ..core.runtimes import Runtime
-from ..errors import Refusal
 from ..node import files
 from .invocation import Invocation
 
@@ -29,7 +28,7 @@ def read(invocation: Invocation, runtime: Runtime) -> str:
     copy = new_file(invocation)
     invocation.new_values["process"] = f"/proc/self/fd/{copy}"
     try:
-        drain(source, copy)
+        drain(source, copy, runtime.kind)
         return files.read(f"/proc/self/fd/{copy}")
     finally:
         posix.close(source)
@@ -53,23 +52,21 @@ def _publish(invocation: Invocation, runtime: Runtime, fd: int) -> None:
     invocation.new_values["process"] = f"/proc/{holder}/fd/{fd}"
 
 
-def drain(source: int, copy: int) -> None:
-    data = b""
+def drain(source: int, copy: int, kind: str) -> None:
+    """Copy as much as the runtime would read. crun reads to the end."""
+    import select
+
+    waiting, data = select.poll(), bytearray()
+    waiting.register(source, select.POLLIN)
     while chunk := posix.read(source, 1 << 20):
         files.write_all(copy, chunk)
-        if len(data) > files.MAX_BYTES:
+        if kind == "crun" or len(data) > files.MAX_BYTES:
             continue
         data += chunk
-        # runc stops at the end of the object, so its writer need not close the pipe.
-        if data.lstrip()[:1] not in (b"", b"{") or _is_whole(data):
+        # runc stops at the object's end or at an error, so its writer need not close the pipe.
+        is_time_to_look = len(data) > files.MAX_BYTES or not waiting.poll(5)
+        if is_time_to_look and not quickjson.is_cut_short(files.decode(data)):
             break
-
-
-def _is_whole(data: bytes) -> bool:
-    try:
-        return data.rstrip().endswith(b"}") and quickjson.scan(files.decode(data))[1] > 0
-    except (ValueError, Refusal):
-        return False
 
 
 def new_file(invocation: Invocation) -> int:

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 import pytest
 
 from ..conftest import require
-from ..support import busy
+from ..support import busy, lives, workloads
 from ..support.guest import Guest
-from ..support.parts import MAIN_RUNTIMES, RUNTIMES
+from ..support.parts import MAIN_RUNTIMES, RUNTIMES, WORKLOADS
 
 PROBES = int(os.environ.get("OCISHIM_PROBES", "12"))
 
@@ -43,6 +43,29 @@ def assert_shared_probes_answer(guest, bed, runtime, offer, *, own, housekeeping
     assert set() < touched <= housekeeping
 
 
+def assert_testpmd_polls_as_it_does_bare(guest, bed, runtime, cores, offer):
+    """It owns CPUs 4-5. The runtimes share OCISHIM_PROBES."""
+    require(WORKLOADS)
+    count = math.ceil(PROBES / len(MAIN_RUNTIMES))
+    bare, ours, masks, touched = guest.run(
+        workloads.testpmd, bed, runtime, "4-5", cores, offer, count, seconds=900
+    )
+    print(f"testpmd's threads: {ours}; {len(masks)} probes touched CPUs {sorted(touched)}")
+    assert ours == bare and ("lcore-worker-5", "5", True) in ours
+    assert masks == [offer[1]] * count
+    assert set() < touched <= {0, 1, 2, 3}
+
+
+def assert_lives_as_bare(guest, bed, runtime, offer):
+    lists, shared = ["4-5", "5-7", "4-5", "4,6", "1,4", "2-5", "0-1,4-5"], 0
+    for seed in range(int(os.environ.get("OCISHIM_SEEDS", "1"))):
+        args = (bed, runtime, seed, offer[1], lists)
+        found, count = guest.run(lives.differences, *args, rounds=4, seconds=400)
+        assert not found, "\n".join([f"seed {seed}", *found])
+        shared += count
+    assert shared
+
+
 def in_turn(names, *cases, runtimes=MAIN_RUNTIMES):
     """Give each case one runtime, and each runtime a case. For where a product adds nothing."""
     count = max(len(cases), len(runtimes))
@@ -50,4 +73,5 @@ def in_turn(names, *cases, runtimes=MAIN_RUNTIMES):
     return pytest.mark.parametrize(f"runtime,{names}", rows, indirect=["runtime"])
 
 
+cores_in_turn = in_turn("cores", ["from the cpuset file"], ["by default"])
 modes_in_turn = in_turn("mode", ["temporary"], ["definitive"])

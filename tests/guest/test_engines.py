@@ -1,12 +1,13 @@
 """A guest with systemd as PID 1, and nohz_full=2-3.
 
-conda-forge builds crun without systemd and eBPF, which these callers need.
+conda-forge builds crun without systemd and eBPF, which these callers need. Debian's has both.
 """
 
 import pytest
 
 from ..conftest import require
-from ..support import busy, engines, machines
+from ..support import busy, engines, machines, sharers
+from ..support.parts import RUNTIMES
 from .conftest import booted, in_turn
 
 DEADLINE = ("--deadline", "5")
@@ -19,6 +20,8 @@ runcs = pytest.mark.parametrize("runtime", ["old-runc", "new-runc"], indirect=Tr
 
 @pytest.fixture(scope="module")
 def guest(bed):
+    require(RUNTIMES["unstable-crun"])
+    bed.launcher("unstable-crun", *OFFER)
     with booted(machines.SYSTEMD, bed, DEADLINE, DEFAULT, OFFER, ONE_HOUSEKEEPING) as guest:
         yield guest
 
@@ -58,12 +61,16 @@ def test_docker(guest, bed):
 
 def assert_shared_cpus_last(guest, bed, runtime):
     """Through updates, and a `systemctl daemon-reload` after each."""
+    layout = "namespace" if runtime == "old-runc" else "privileged"
+    args = (bed, runtime, OFFER, layout, ["2-3", "0,2", "3"])
+    seen = guest.run(sharers.through_updates, *args, with_systemd=True)
+    assert seen == [("1-3", {"2-3"}, "2-3"), ("0,2", {"0,2"}, "0,2"), ("1,3", {"3"}, "3")]
     scene = busy.masks_through_updates
     seen, log = guest.run(scene, bed, runtime, OFFER, ["2-3", "3"], with_systemd=True)
     assert (seen, log) == ([("2-3", "1", "1"), ("3", "1", "1")], [])
 
 
-@runcs
+@pytest.mark.parametrize("runtime", ["old-runc", "new-runc", "unstable-crun"], indirect=True)
 def test_shared_cpus_with_the_systemd_driver(guest, bed, runtime):
     assert_shared_cpus_last(guest, bed, runtime)
 
@@ -74,6 +81,19 @@ def test_a_sidecar_starts_clean_with_the_systemd_driver(guest, bed, runtime, bar
     args = (bed, runtime, "sidecar", "0", ONE_HOUSEKEEPING)
     touched, init = guest.run(busy.cpus_touched_by_starts, *args, bare=bare, with_systemd=True)
     assert (touched != {0}, init) == (bare, "0")
+
+
+@pytest.mark.parametrize("runtime", ["new-runc", "crun"], indirect=True)
+@pytest.mark.parametrize("where", ["config", "exec"])
+def test_a_deadline_task_runs_as_it_does_bare(guest, bed, runtime, where):
+    (bare, ours), reason = guest.run(sharers.with_a_deadline_policy, bed, runtime, OFFER, where)
+    assert (ours, bare[0], "SCHED_DEADLINE" in reason) == (bare, 0, True)
+
+
+@pytest.mark.parametrize("runtime", ["crun"], indirect=True)
+def test_idle_knows_that_this_kernel_does_not_throttle(guest, bed, runtime):
+    """It leaves the fair server off for CPU 3."""
+    assert guest.run(sharers.idle_probe_with_only_the_sysctl_for_relief, bed, runtime) == 255
 
 
 @pytest.mark.parametrize("runtime", ["new-runc"], indirect=True)

@@ -6,12 +6,19 @@ from itertools import product
 
 import pytest
 
-from ..support import busy, machines, scenes
-from ..support.bed import ocishim
+from ..support import busy, lives, machines, scenes, sharers
+from ..support.bed import LAYOUTS, ocishim
 from ..support.differential import differences
 from ..support.parts import MAIN_RUNTIMES
 from ..support.scenes import traced_execs
-from .conftest import assert_shared_probes_answer, booted, in_turn
+from .conftest import (
+    assert_lives_as_bare,
+    assert_shared_probes_answer,
+    assert_testpmd_polls_as_it_does_bare,
+    booted,
+    cores_in_turn,
+    in_turn,
+)
 
 FROM_ISOLCPUS = ("--isolated-from", "isolcpus", "--default-transition", "definitive")
 OFFER = ("--shared-cpus", "0-1")
@@ -46,6 +53,7 @@ def assert_no_difference(guest, bed, runtime, seeds):
 class EveryKernel:
     @pytest.fixture(scope="class")
     def guest(self, bed):
+        bed.launcher("crun", *OFFER, *lives.killing_python(bed))
         with booted(self.machine, bed, FROM_ISOLCPUS, OFFER) as guest:
             yield guest
 
@@ -64,6 +72,19 @@ class TestOldKernelV1(EveryKernel):
     def test_the_right_mask_and_no_trespass(self, guest, bed, runtime, mode, caller):
         assert_placed(guest, bed, runtime, mode, caller)
 
+    @cores_in_turn
+    def test_testpmd(self, guest, bed, runtime, cores):
+        assert_testpmd_polls_as_it_does_bare(guest, bed, runtime, cores, OFFER)
+
+    @pytest.mark.parametrize("runtime", ["old-runc"], indirect=True)
+    def test_generated_creates_and_updates(self, guest, bed, runtime):
+        assert_lives_as_bare(guest, bed, runtime, OFFER)
+
+    @pytest.mark.parametrize("runtime", ["crun"], indirect=True)
+    def test_uninstall_costs_no_thread_its_pin(self, guest, bed, runtime):
+        result = guest.run(sharers.after_uninstall, bed, runtime, OFFER)
+        assert result == [("4-5", {"4-5"}, "5")] * 2
+
     def test_explain_knows_that_a_confined_caller_leaves_its_cpuset(self, guest, bed, runtime):
         plan, cpuset, mask = guest.run(scenes.plan_and_exec_of_a_confined_caller, bed, runtime)
         assert (plan["leaves_cpuset"], cpuset) == (True, "/")
@@ -80,6 +101,24 @@ class TestOldKernelV2(EveryKernel):
     def test_generated_execs(self, guest, bed, runtime):
         """This kernel needs `final`, which fails the exec if the cgroup was foreseen wrongly."""
         assert_no_difference(guest, bed, runtime, seeds=3)
+
+    @pytest.mark.parametrize("runtime", ["crun"], indirect=True)
+    @pytest.mark.parametrize("lists", [["4-5"], ["2,4", "4-5"]], ids=["create", "update"])
+    def test_a_kill_before_the_masks_are_put_back(self, guest, bed, runtime, lists):
+        """This kernel resets them as the cpuset gets wider."""
+        args = (bed, runtime, OFFER[1], lists, [lives.AFTER_THE_WIDENING])
+        assert guest.run(lives.harm_by_kills, *args) == ([], 1)
+
+    @in_turn("when", ["create"], ["update"], ["afterwards"])
+    def test_a_partition_takes_no_shared_cpu(self, guest, bed, runtime, when):
+        state, of_node, finding = guest.run(sharers.in_a_partition, bed, runtime, OFFER, when)
+        assert (state, of_node) == (("6-7", {"6-7"}, "6-7", "isolated"), "0-5")
+        assert "the cpuset is exclusive" in finding["problem"]
+
+    @pytest.mark.parametrize("runtime", ["crun"], indirect=True)
+    def test_a_shared_cpu_that_goes_offline_and_returns_is_reported(self, guest, bed, runtime):
+        before, finding, fixed = guest.run(sharers.across_hotplug, bed, runtime, OFFER)
+        assert (before, "offline" in finding["consequence"], fixed) == ("0-1,4-5", True, "4-5")
 
     @pytest.mark.parametrize(
         ("runtime", "controllers", "depth", "cpu"),
@@ -165,6 +204,24 @@ class TestNewKernel(EveryKernel):
     def test_shared_cpus_outlast_updates(self, guest, bed, runtime):
         seen, log = guest.run(busy.masks_through_updates, bed, runtime, OFFER, ["4-5", "5-7"])
         assert (seen, log) == ([("4-5", "0-1", "0-1"), ("5-7", "0-1", "0-1")], [])
+
+    @cores_in_turn
+    def test_testpmd(self, guest, bed, runtime, cores):
+        assert_testpmd_polls_as_it_does_bare(guest, bed, runtime, cores, OFFER)
+
+    @in_turn("layout", *([layout] for layout in LAYOUTS))
+    def test_a_shared_container_sees_its_own_cpus(self, guest, bed, runtime, layout):
+        seen = guest.run(sharers.through_updates, bed, runtime, OFFER, layout, [None, "4-5", "5-7"])
+        assert seen[1:] == [("0-1,4-5", {"4-5"}, "4-5"), ("0-1,5-7", {"5-7"}, "5-7")]
+
+    @pytest.mark.parametrize("runtime", ["new-runc"], indirect=True)
+    def test_generated_creates_and_updates(self, guest, bed, runtime):
+        assert_lives_as_bare(guest, bed, runtime, OFFER)
+
+    @pytest.mark.parametrize("runtime", ["crun"], indirect=True)
+    def test_a_thread_that_is_pinned_to_the_only_cpu_keeps_its_pin(self, guest, bed, runtime):
+        masks = guest.run(sharers.pinned_and_unpinned, bed, runtime, OFFER, "4", "1,4")
+        assert masks == ("4", "1,4")
 
     def test_doctor_sees_a_command_whose_cpu_an_update_took(self, guest, bed):
         mask, findings = guest.run(busy.findings_after_an_update_takes_an_execs_cpu, bed)

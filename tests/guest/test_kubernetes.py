@@ -12,7 +12,7 @@ from ocishim.core.request import EXEC_CPUS, TRANSITION
 from ..conftest import require
 from ..support import cluster, images, machines, rollout
 from ..support.guest import Guest
-from ..support.parts import CONTAINERDS, KUBERNETES
+from ..support.parts import CONTAINERDS, KUBERNETES, WORKLOADS
 from .conftest import PROBES
 
 UNTOUCHED = {"config.toml": cluster.CONTAINERD_CONFIG}
@@ -141,6 +141,16 @@ def test_a_busy_pod_and_a_kubelet_restart_while_the_installer_fails(node):
     assert node(rollout.mend_config_and_drift) == before
     assert node(rollout.probe_after_containerd_restarts, "busy") == ("1", "2-3")
     node(rollout.delete_pods, "busy")
+
+
+def test_testpmd_polls_where_it_does_without_ocishim(node):
+    require(WORKLOADS)
+    bare, *_ = node(rollout.life_of_testpmd, "bare-dpdk", runtime_class=False, probes=0)
+    ours, masks, touched = node(rollout.life_of_testpmd, "dpdk", runtime_class=True, probes=PROBES)
+    print(f"testpmd's threads: {ours}; {len(masks)} probes touched CPUs {sorted(touched)}")
+    assert ours == bare and ("lcore-worker-3", "3", True) in ours
+    assert (set(masks), len(masks) >= PROBES) == ({"1"}, True)
+    assert 1 in touched and touched <= {0, 1, 6}
 
 
 def test_an_unannotated_pod_is_untouched(node):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ..support import busy, machines, scenes
+from ..support import busy, machines, scenes, sharers
 from .conftest import assert_shared_probes_answer, booted, modes_in_turn
 
 DEADLINE = ("--deadline", "12")
@@ -81,6 +81,23 @@ def test_shared_cpus_outlast_updates_that_reset_every_mask(guest, bed, runtime):
 def test_an_update_to_the_same_list_changes_no_mask(guest, bed):
     scene = busy.mask_of_a_pinned_thread_after_the_same_list
     assert guest.run(scene, bed, "old-runc", OFFER, "2-3", 3) == "3"
+
+
+@pytest.mark.parametrize("runtime", ["crun"], indirect=True)
+def test_nor_that_of_a_child_that_an_exec_forks_meanwhile(guest, bed, runtime):
+    assert guest.run(sharers.masks_of_children_after_the_same_list, bed, runtime, OFFER) == {
+        "0,2-3"
+    }
+
+
+@pytest.mark.parametrize("runtime", ["crun"], indirect=True)
+def test_idle_lets_an_exec_run_that_outranks_the_loops(guest, bed, runtime):
+    assert guest.run(sharers.idle_probe_above_loops, bed, runtime) in "23"
+
+
+@pytest.mark.parametrize("runtime", ["crun"], indirect=True)
+def test_idle_takes_no_deadline_thread_for_a_loop(guest, bed, runtime):
+    assert guest.run(sharers.idle_probe_beside_deadline_threads, bed, runtime) in "23"
 
 
 def test_idle_follows_a_loop_that_moves(guest, bed, runtime):

@@ -2,7 +2,9 @@
 
 import pytest
 
-from ..support import intruders, machines
+from ..conftest import require
+from ..support import intruders, machines, workloads
+from ..support.parts import WORKLOADS
 from .conftest import booted
 
 
@@ -59,6 +61,27 @@ def test_it_is_silent_about_the_owner_and_its_shared_probes(report):
         (e["pod"], e["command"], e["cpus"], e["isolated_seconds"] > 0) for e in report["execs"]
     ]
     assert audit == [("ran", "/bin/true", [1], False)] * 2 + [("first", "/bin/id", [4], True)]
+
+
+@pytest.mark.parametrize(
+    ("image", "name", "words", "cpus"),
+    [
+        ("oslat", "oslat", 'oslat --cpu-list "$OCISHIM_CPUS"', {2, 3}),
+        ("exec", "spin", 'taskset -c "$OCISHIM_CPUS"', {2}),
+    ],
+)
+def test_a_workload_on_a_shared_cpu_is_named_with_a_fix_that_works(
+    guest, bed, image, name, words, cpus
+):
+    require(WORKLOADS)
+    before, after = guest.run(workloads.named_and_fixed, bed, intruders.OFFER, image, seconds=600)
+    print(f"named after {before['seconds']:.0f} s")
+    (line,) = before["lines"]
+    assert (line["cpu"], line["name"], line["pod"], words in line["mend"]) == (1, name, "ran", True)
+    assert before["findings"]["busy-on-shared"]["mend"] == line["mend"]
+    assert before["moved to"] == "2-3"
+    assert (after["cpus"] <= {2, 3}, len(after["cpus"])) == (True, len(cpus))
+    assert (after["intruders"], after["busy"], after["findings"]) == ([], [], set())
 
 
 def test_what_was_there_before_it(guest, bed):

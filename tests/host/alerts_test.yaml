@@ -122,3 +122,18 @@ tests:
             exp_annotations:
               summary: ocishim watch on n1 is down or loses events.
               description: Intruders on that node may go unseen.
+  - name: OcishimBusyOnSharedCpu
+    interval: 15s
+    input_series:
+      - series: 'ocishim_busy_on_shared_cpu{instance="n1", cpu="1", name="oslat", namespace="telco", pod="ran"}'
+        values: _x4 1x4
+    alert_rule_test:
+      - alertname: OcishimBusyOnSharedCpu
+        eval_time: 45s
+      - alertname: OcishimBusyOnSharedCpu
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: n1, cpu: "1", name: oslat, namespace: telco, pod: ran}
+            exp_annotations:
+              summary: oslat in telco/ran keeps the shared CPU 1 of n1 busy.
+              description: That is a housekeeping CPU. The log of ocishim watch has the fix, as has ocishim doctor.

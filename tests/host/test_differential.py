@@ -1,9 +1,10 @@
-"""Generated execs on this machine's cgroups. OCISHIM_SEEDS asks for more of them."""
+"""Generated calls on this machine's cgroups. OCISHIM_SEEDS asks for more of them."""
 
 import os
 
 import pytest
 
+from ..support import lives
 from ..support.differential import differences
 from ..support.parts import RUNTIMES
 
@@ -16,3 +17,24 @@ def test_generated_execs(bed, runtime):
         assert not found, "\n".join([f"seed {seed}", *found])
         placed += count
     assert placed >= 8
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES, indirect=True)
+def test_generated_creates_and_updates(bed, runtime):
+    shared = 0
+    for seed in range(int(os.environ.get("OCISHIM_SEEDS", "10"))):
+        found, count = lives.differences(bed, runtime, seed, "1", ["0", "0", "0-1", "1"], rounds=4)
+        assert not found, "\n".join([f"seed {seed}", *found])
+        shared += count
+    assert shared >= 5
+
+
+@pytest.mark.parametrize(
+    ("runtime", "lists"),
+    [("old-runc", ["0"]), ("crun", ["0"]), ("new-runc", ["0-1", "0"]), ("crun", ["0", "0-1"])],
+    indirect=["runtime"],
+)
+def test_a_kill_at_each_step(bed, runtime, lists):
+    """Of the `create` for one list, and of the `update` for two."""
+    found, kills = lives.harm_by_kills(bed, runtime, "1", lists, steps=range(1, 200))
+    assert (found, kills > 8) == ([], True)

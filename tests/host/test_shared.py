@@ -66,7 +66,8 @@ def test_run_and_the_first_instruction(bed, runtime, caller):
         result = box.call("run", *args, cwd=cwd, prefix=["taskset", "-c", caller])
         assert (mask_of(result.stdout), result.stderr) == ("0", b"")
     config = json.loads((box.bundle / "config.json").read_text())
-    assert len(config["hooks"]["createRuntime"]) == 1
+    has_mask_to_give_back = (runtime, caller) == ("old-runc", "0-1")
+    assert len(config["hooks"]["createRuntime"]) == 1 + has_mask_to_give_back
     assert not box.state_dir.exists()
 
 
@@ -235,10 +236,9 @@ def test_a_failure_of_ours_fails_no_call_and_hides_nothing(bed, runtime, tmp_pat
         script(python, f'case "$*" in {pattern}) echo oops; exit 1; esac; exec {PYTHON} "$@"')
     try:
         box.start()
-        is_widened = "hook" in fault
-        assert box.cpuset() == ("0-1" if is_widened else "0")
-        found = box.findings()
-        assert ("workload-on-shared" if is_widened else "shared-cpus-missing") in found
+        assert (box.cpuset(), mask_of_pid(box.pid())) == ("0", "0")
+        cause = "hook failed" if "hook" in fault else "config.json could not be edited"
+        assert cause in box.findings()["shared-cpus-missing"]["problem"]
         box.set_cpus("0")
         assert box.masks() == {"0"}
     finally:

@@ -9,7 +9,7 @@ import pytest
 from ocishim import __version__
 from ocishim.admin import launcher as launchers
 
-from ..support.bed import ocishim
+from ..support.bed import ocishim, with_cgroups
 from ..support.parts import RUNTIMES
 
 pytestmark = pytest.mark.alone
@@ -23,9 +23,9 @@ class Node:
         self.config = folder / "config.toml"
         self.config.write_text(CONFIG)
 
-    def install(self, **options):
+    def install(self, *args, **options):
         where = ["--prefix", self.prefix, "--name", self.launcher.name]
-        ocishim("install", "--runtime", RUNTIMES[self.runtime], *where, **options)
+        ocishim("install", "--runtime", RUNTIMES[self.runtime], *where, *args, **options)
 
     def configure(self, *args, **options):
         where = ["--config", self.config, "--launcher", self.launcher]
@@ -100,3 +100,27 @@ def test_doctor_sees_a_truncated_pack(release, tmp_path):
     (pack,) = Path(launchers.read(node.launcher).library).rglob("*.pack")
     pack.write_bytes(pack.read_bytes()[:200])
     assert "launcher-broken" in node.findings(is_sound=False)
+
+
+def test_a_shared_container_of_the_last_release(bed, runtime, last_release, tmp_path):
+    node = Node(tmp_path, runtime)
+    node.install("--shared-cpus", "1", source=last_release)
+    box = bed.prepare(runtime, "0", "definitive", "shared", edit=with_cgroups())
+    box.launcher = node.launcher
+    try:
+        box.start()
+        assert (box.sharing(), box.masks()) == (("0-1", {"0-1"}, "0"), {"1"})
+        node.install("--shared-cpus", "1")
+        node.configure()
+        assert node.findings("--root", box.root) == {}
+        assert (box.masks(), box.sharing()) == ({"1"}, ("0-1", {"0"}, "0"))
+        for cpus in ("0", "0-1", "0"):
+            box.set_cpus(cpus)
+            assert (box.sharing(), box.masks()) == (("0-1", {cpus}, cpus), {"1"})
+        assert box.logged() == []
+        # Its bundle has that release's hook and list.
+        box.call("delete", "--force", box.id)
+        box.start()
+        assert box.sharing() == ("0-1", {"0"}, "0")
+    finally:
+        box.remove()

@@ -66,10 +66,11 @@ def test_a_container_that_opts_out_or_only_mentions_the_key_is_plain(node, versi
 
 def test_other_verbs_never_start_python(node):
     box = node.container(node.launcher("runc 1.4.1"), "1,4", "definitive")
+    plain = node.container(box.launcher, "1,4")
     node.python_starts()
     for verb in ("create", "start", "state", "update", "kill", "delete"):
         args = ["--root", str(node.root), verb, box.id]
-        assert (box.call(args).args, node.python_starts()) == (args, 0)
+        assert (box.call(args, cwd=plain.bundle).args, node.python_starts()) == (args, 0)
 
 
 @pytest.mark.parametrize("mode", [None, "definitive"])
@@ -148,9 +149,8 @@ def test_a_shared_probe_takes_the_fast_path_with_its_variables(node, version):
     ("notes", "default", "has_transition"),
     [
         ({}, "", False),
-        ({TRANSITION: ""}, "", False),
+        ({"note": "a<b & c"}, "", False),
         ({"last-applied": json.dumps({TRANSITION: "definitive"})}, "", False),
-        ({TRANSITION: ""}, "definitive", False),
         ({}, "definitive", True),
         ({TRANSITION: "temporary"}, "", True),
         ({f"{TRANSITION}/app": "temporary"}, "", True),
@@ -159,7 +159,7 @@ def test_a_shared_probe_takes_the_fast_path_with_its_variables(node, version):
 def test_only_a_transition_costs_python_in_a_containers_life(node, notes, default, has_transition):
     changes = {"shared_cpus": frozenset({0}), "default_transition": default}
     box = node.container(node.launcher("runc 1.4.1", **changes), "4-5", notes=notes)
-    bundle = node.path / "run/bundles & more" / box.id
+    bundle = box.bundle
     start = ["--root", str(node.root), "--log", "log", "--log-format", "json", "--systemd-cgroup"]
     for args, cwd in (
         (["create", "--bundle", str(bundle), "--pid-file", "p", "--no-pivot", "new"], "/"),

@@ -1,15 +1,14 @@
 """What `create` does to a config, and `update` to a thread's mask."""
 
-import copy
+import json
 
-from hypothesis import given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from ocishim import cpulist
-from ocishim.core import creation, sharing
+from ocishim.core import bundle, creation, resize
 from ocishim.core.load import Load
 from ocishim.core.request import Request
-from ocishim.core.sharing import Sharing
 from ocishim.heuristic import CHOICES, eligible_cpus
 
 from ..support.bed import in_pod, process_spec
@@ -51,51 +50,98 @@ def creations(draw):
     )
 
 
-def cpuset_in(config):
-    return creation.named_cpus(config["linux"].get("resources"))
+def planned(facts, text=None):
+    text = text or json.dumps(facts.config)
+    return bundle.with_plan(text, creation.decide(facts), "taskset", ["hook"])
 
 
 @given(creations())
-def test_a_container_gains_only_what_is_offered_and_its_workload_nothing(case):
+def test_only_a_pause_container_gets_another_cpuset_in_its_config(case):
     own, facts = case
-    plan = creation.decide(facts)
-    cpuset = cpuset_in(creation.with_plan(facts.config, plan, ["hook"]))
-    if not own:  # Only a pause container gets a cpuset where it had none.
-        assert cpuset <= facts.cgroup.allowed - facts.machine.isolated
-        return
-    assert own <= cpuset <= own | facts.offer & facts.cgroup.allowed - facts.machine.isolated
-    if cpuset != own:
-        assert (facts.request.choice, own <= facts.machine.isolated) == ("shared", True)
-        assert plan.init_mask & cpuset == own
-        assert plan.variables == sharing.variables(cpuset, cpuset - own)
+    cpuset = creation.named_cpus(json.loads(planned(facts))["linux"].get("resources"))
+    assert cpuset == own if own else cpuset <= facts.cgroup.allowed - facts.machine.isolated
+    if (plan := creation.decide(facts)).offer:
+        assert (facts.request.choice, plan.offer) == ("shared", facts.offer)
+    if plan.variables:
+        assert plan.variables[0] == f"OCISHIM_CPUS={cpulist.render(own)}"
 
 
 @given(creations())
 def test_a_changed_config_can_be_changed_back(case):
     _, facts = case
-    original = copy.deepcopy(facts.config)
-    changed = creation.with_plan(facts.config, creation.decide(facts), ["hook"])
-    assert creation.without_plan(changed) == facts.config == original
+    assert json.loads(bundle.without_plan(planned(facts))) == facts.config
 
 
-@given(some_cpus, some_cpus, st.data())
-def test_after_an_update_a_workload_has_its_own_cpus_and_an_exec_the_shared(old, new, data):
-    """For a kernel that resets every mask, and one that keeps what it can."""
-    isolated, offer = frozenset(range(2, 8)), frozenset({0, 1})
-    was, now = (
-        Sharing(offer, sharing.cpus_to_add(own, isolated, offer, EVERY)) for own in (old, new)
-    )
-    cpuset, remembers = new | now.added, data.draw(st.booleans())
+ODD = ['"x":1e999', '"x":"\\udc80"', '"x":-0.0,"x":1.0E+2', '"\\u0078":[ "\udc80" ]', '"x":"}\\""']
 
-    def after(asked):
-        before = asked & (old | was.added)
-        reset = (asked & cpuset if remembers else None) or cpuset
-        return sharing.mask_after_update(before, reset, cpuset, was, now, EVERY) & cpuset or reset
 
-    assert after(EVERY - was.added) == new
-    assert after(frozenset({min(old)})) <= new
-    if was.added and now.added:
-        assert after(offer) == offer
+@given(creations(), st.sampled_from(ODD), st.sampled_from([None, 2]), st.integers(0, 20))
+def test_what_is_not_ours_keeps_its_spelling(case, odd, indent, place):
+    _, facts = case
+    pieces = json.dumps(facts.config, indent=indent).split("{")
+    place = 1 + place % (len(pieces) - 1)
+    pieces[place] = f"{odd},{pieces[place]}"
+    changed = planned(facts, "{".join(pieces) + "\n")
+    for text in (changed, bundle.without_plan(changed)):
+        assert odd in text and text.endswith("}\n")
+    assert json.loads(bundle.without_plan(changed)) == json.loads("{".join(pieces))
+
+
+class Thread:
+    """A thread's mask, for a kernel that remembers what it has asked for or one that does not."""
+
+    def __init__(self, asked, cpuset, remembers):
+        self.asked, self.remembers, self.cpuset, self.mask = (
+            asked,
+            remembers,
+            cpuset,
+            asked & cpuset,
+        )
+
+    def resize(self, cpuset):
+        if cpuset != self.cpuset:
+            self.mask = (self.asked & cpuset if self.remembers else None) or cpuset
+        self.cpuset = cpuset
+
+    def pin(self, mask):
+        if mask:
+            self.asked, self.mask = mask, mask & self.cpuset
+
+
+ISOLATED, OFFER = frozenset(range(3, 8)), frozenset({1, 2})
+own_lists = st.frozensets(st.sampled_from(sorted(ISOLATED)), min_size=1)
+
+
+def after_an_update(old, new, asked, remembers):
+    kept = OFFER if new <= ISOLATED else frozenset()
+    thread = Thread(asked, old | OFFER, remembers)
+    change = resize.Change(cpuset=old | OFFER, old=OFFER, new=kept, masks={}, unpinned=old)
+    if remembers and (spare := resize.spare_cpu(change, new, EVERY - ISOLATED)):
+        thread.resize(change.cpuset | spare)
+        change.unpinned |= spare
+    before = thread.mask
+    thread.resize(change.cpuset)
+    thread.resize(new | kept)
+    thread.pin(resize.mask_after(change, before, thread.mask, new | kept, EVERY))
+    return thread.mask
+
+
+@settings(max_examples=400)
+@given(own_lists, own_lists | some_cpus, own_lists, st.booleans())
+@example(frozenset({3}), frozenset({2, 3}), frozenset({3}), True)
+def test_after_an_update_a_workload_has_the_mask_of_the_bare_runtime(old, new, pin, remembers):
+    assert after_an_update(old, new, EVERY - OFFER, remembers) == new
+    bare = Thread(pin := pin & old or old, old, remembers)
+    bare.resize(new)
+    ours = after_an_update(old, new, pin, remembers)
+    # An old kernel that sees no change of ours keeps a pin that it would have reset.
+    assert ours == bare.mask or (not remembers and new == old | OFFER and ours == pin)
+
+
+@given(own_lists, own_lists, st.booleans())
+def test_after_an_update_an_exec_has_what_it_had(old, new, remembers):
+    assert after_an_update(old, new, OFFER, remembers) == OFFER
+    assert after_an_update(old, new, EVERY, remembers) == new | OFFER
 
 
 @given(some_cpus, cpus, cpus, st.dictionaries(st.sampled_from(sorted(EVERY)), st.floats(0, 1)))

@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -20,6 +21,7 @@ from .parts import BUSYBOX, CHECKOUT, PYTHON, RUNTIMES, wait_for
 SHOW_MASK = ["grep", "Cpus_allowed_list", "/proc/self/status"]
 CGROUPS = Path("/sys/fs/cgroup")
 CLONE_NEWNS = 0x20000
+LAYOUTS = ("namespace", "no namespace", "privileged")
 
 
 def run(*command, check=True, **options):
@@ -65,6 +67,31 @@ def in_pod(container, pod="ran", notes=()):
     return edit
 
 
+def with_cgroups(layout="namespace", then=None):
+    """Return an `edit` that lets a container see its cgroups, in one of `LAYOUTS`."""
+
+    def edit(config):
+        access = "ro" if layout in ("namespace", "no namespace") else "rw"
+        config["mounts"] += [
+            {"destination": "/sys", "type": "sysfs", "source": "sysfs", "options": [access]},
+            {
+                "destination": str(CGROUPS),
+                "type": "cgroup",
+                "source": "cgroup",
+                "options": [access],
+            },
+        ]
+        if layout == "namespace":
+            config["linux"]["namespaces"].append({"type": "cgroup"})
+        if layout == "privileged":  # With the node's /sys as a volume, as DPDK pods often have.
+            volume = {"destination": "/tmp", "type": "bind", "source": "/sys"}
+            config["mounts"].append({**volume, "options": ["rbind", "rprivate"]})
+        if then:
+            then(config)
+
+    return edit
+
+
 def process_spec(args, **fields):
     return {"args": args, "cwd": "/", "env": ["PATH=/bin"], "user": {"uid": 0, "gid": 0}, **fields}
 
@@ -75,6 +102,24 @@ def is_unified():
 
 def cpuset_root():
     return CGROUPS if is_unified() else CGROUPS / "cpuset"
+
+
+def cgroup_of(pid):
+    """Return the path of a process's cgroup in the hierarchy that has cpusets."""
+    key = "0:" if is_unified() else r"\d+:cpuset"
+    return re.search(rf"(?m)^{key}:/(.*)", Path(f"/proc/{pid}/cgroup").read_text())[1]
+
+
+def seen_cpus(pid):
+    """Return what a container reads in its own cpuset's files, through each of its mounts."""
+    hierarchy = "" if is_unified() else "/cpuset"
+    names = ("cpuset.cpus", "cpuset.cpus.effective" if is_unified() else "cpuset.effective_cpus")
+    seen = set()
+    for top in ("sys/fs/cgroup", "tmp/fs/cgroup"):
+        folder = Path(f"/proc/{pid}/root/{top}{hierarchy}")
+        folder = next(filter(Path.exists, [folder / cgroup_of(pid), folder]), None)
+        seen |= {(folder / name).read_text().strip() for name in names if folder}
+    return seen
 
 
 def enter_private_mounts():
@@ -205,6 +250,12 @@ class Box:
     def cpuset(self):
         return (self.cpuset_dir / "cpuset.cpus").read_text().strip()
 
+    def sharing(self):
+        """Return the kernel's list, the lists that the container sees, and init's mask."""
+        pid = self.pid()
+        listed = (cpuset_root() / cgroup_of(pid) / "cpuset.cpus").read_text().strip()
+        return listed, seen_cpus(pid), mask_of_pid(pid)
+
     def set_cpus(self, cpus):
         self.call("update", "--cpuset-cpus", cpus, self.id)
 
@@ -293,8 +344,9 @@ class Bed:
         return box
 
     @contextmanager
-    def container(self, *args, **options):
+    def container(self, *args, bare=False, **options):
         box = self.prepare(*args, **options)
+        box.launcher = box.runtime if bare else box.launcher
         try:
             box.start()
             yield box

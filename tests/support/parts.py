@@ -27,6 +27,8 @@ CONTAINERDS = {
     "2": CACHE / "containerd-2/usr/bin/containerd",
 }
 RELEASES = {"format 1": "47f16b2"}
+LAST_RELEASE = "e28502a"  # Format 2.
+WORKLOADS = CACHE / "workloads"
 KUBERNETES = CACHE / "kubernetes/bin"
 CHART = CHECKOUT / "examples/helm/ocishim"
 PROMETHEUS = CACHE / "prometheus/usr/bin"

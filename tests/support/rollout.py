@@ -12,8 +12,10 @@ from pathlib import Path
 
 from ocishim import cpulist
 from ocishim.admin import launcher, tracer
+from ocishim.core.request import EXEC_CPUS
 from ocishim.node import procfs
 
+from . import workloads
 from .bed import SHOW_MASK, annotations, mask_of, mask_of_pid, run
 from .busy import cpus_used, follow
 from .cluster import (
@@ -27,7 +29,7 @@ from .cluster import (
     kubectl_command,
     restart_kubelet,
 )
-from .parts import CHART, CHECKOUT
+from .parts import CHART, CHECKOUT, WORKLOADS
 from .scenes import spinning
 from .terminal import on_terminal
 from .watching import scrape
@@ -177,7 +179,7 @@ def _example_pod():
     return notes["kubectl.kubernetes.io/last-applied-configuration"]
 
 
-def create_pod(name, mode, *, cpus="2", runtime_class=True, notes=(), period=8):
+def create_pod(name, mode, *, cpus="2", runtime_class=True, notes=(), period=8, edit=None):
     """Create the example pod once more, with a probe that keeps a list of its masks."""
     spec = json.loads(_example_pod())
     spec["metadata"] = {"name": name, "annotations": {**annotations(mode), **dict(notes)}}
@@ -188,6 +190,8 @@ def create_pod(name, mode, *, cpus="2", runtime_class=True, notes=(), period=8):
     probe.update(periodSeconds=period, timeoutSeconds=60, failureThreshold=1)
     if not runtime_class:
         del spec["spec"]["runtimeClassName"]
+    if edit:
+        edit(spec["spec"])
     if (answer := api(PODS, spec))["kind"] != "Pod":
         raise RuntimeError(answer)
 
@@ -299,6 +303,31 @@ def probes_of_a_busy_pod(name, count):
             next_probes(name, count - count // 2)
         touched = cpus_used(trace)
     return probes(name)[start:], touched, mask_of_pid(init)
+
+
+def life_of_testpmd(name, *, runtime_class, probes):
+    """Return its threads, the masks of its probes, and the CPUs that its shim and they touched."""
+
+    def edit(spec):
+        (container,) = spec["containers"]
+        container["command"] = workloads.testpmd_command("from the cpuset file")
+        container["resources"]["limits"]["memory"] = "512Mi"
+        folders = workloads.FOLDERS
+        spec["volumes"] = [{"name": n, "hostPath": {"path": str(WORKLOADS / n)}} for n in folders]
+        container["volumeMounts"] = [{"name": n, "mountPath": f"/{n}"} for n in folders]
+
+    notes, period = {EXEC_CPUS: "shared"}, 1 if probes else 30
+    create_pod(
+        name, "definitive", runtime_class=runtime_class, notes=notes, period=period, edit=edit
+    )
+    await_pods(name)
+    threads = workloads.threads_once_it_polls(init := _pid(name), PATIENCE)
+    with tracer.tracing() as trace:
+        follow(trace, procfs.threads(procfs.parent(init)))
+        masks = next_probes(name, probes)
+        touched = cpus_used(trace)
+    delete_pods(name)
+    return threads, masks, touched
 
 
 def probe_after_containerd_restarts(name):

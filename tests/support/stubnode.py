@@ -135,6 +135,10 @@ class StubBox:
     def state_dir(self):
         return self.node.root / self.id
 
+    @property
+    def bundle(self):
+        return self.node.path / "run/bundles & more" / self.id
+
     def process_file(self, text=None):
         compact = json.dumps(process_spec(["true"]), separators=(",", ":")) + "\n"
         path = self.node.folder / "process.json"

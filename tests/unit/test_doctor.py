@@ -43,9 +43,13 @@ class Node(Sysroot):
         table = f"pod_annotations = {json.dumps(passed)}\noptions.BinaryName = '{binary}'"
         self.write("etc/rt/a.toml", f"[{HANDLER}]\n{table}")
 
-    def container(self, mode, choice=None, *, cpus="4-7", cgroup="pod/c", binary=f"/{LAUNCHER}"):
+    def container(
+        self, mode, choice=None, *, cpus="4-7", cgroup="pod/c", binary=f"/{LAUNCHER}", notes=()
+    ):
         id = cgroup.rpartition("/")[2]
-        labels = [f"{key}={value}" for key, value in annotations(mode, choice).items()]
+        labels = [
+            f"{key}={value}" for key, value in {**annotations(mode, choice), **dict(notes)}.items()
+        ]
         state = {"init_process_pid": 9, "cgroup_paths": {"": f"/sys/fs/cgroup/{cgroup}"}}
         state["config"] = {"labels": [*labels, f"bundle=/{id}"]}
         self.write(f"run/containerd/runc/k8s.io/{id}/state.json", json.dumps(state))
@@ -170,9 +174,9 @@ def test_isolcpus_alone_names_the_mend_and_the_mend_works(node):
     [
         ("nohz_full=4-7 isolcpus=4-7", "6.1.0", "In both modes"),
         ("nohz_full=4-7 isolcpus=nohz,domain,4-7", "6.1.0", "In both modes"),
-        ("nohz_full=4-7 isolcpus=nohz,4-7", "6.1.0", "short window"),
+        ("nohz_full=4-7 isolcpus=nohz,4-7", "6.1.0", "all of its start-up"),
         ("nohz_full=4-7", "6.12.0", "definitive touches no"),
-        ("nohz_full=4-7", "6.1.0", "short window"),
+        ("nohz_full=4-7", "6.1.0", "all of its start-up"),
     ],
 )
 def test_the_promise(node, cmdline, release, words):
@@ -180,6 +184,13 @@ def test_the_promise(node, cmdline, release, words):
     node.kernel(release)
     (finding,) = node.doctor()["findings"]
     assert (finding["id"], words in finding["consequence"]) == ("promise", True)
+
+
+def test_the_promise_of_a_runc_that_does_not_clone_into_the_cgroup(node):
+    node.boot("nohz_full=4-7", "4-7")
+    node.kernel("6.1.0")
+    node.edit_launcher("runc 1.4.2", "runc 1.3.6")
+    assert "short window" in finding(node, "promise")["consequence"]
 
 
 def finding(node, id):
@@ -238,6 +249,53 @@ def test_how_long_an_exec_waits_behind_a_loop(node, release, throttle, server, w
     found = finding(node, "realtime-on-eligible")
     assert words in found["consequence"]
     assert "--shared-cpus" in found["mend"]
+
+
+@pytest.mark.parametrize(
+    ("release", "throttle", "group", "words"),
+    [
+        ("6.1.0", "1000000", None, "as long as it runs"),
+        ("6.12.0", "950000", "", "as long as it runs"),
+        ("6.12.0", "950000", "  .rt_runtime : 950.000000", "real-time throttling"),
+        ("7.2.0", "1000000", "  .rt_runtime : 1000.000000", "as long as it runs"),
+        ("6.12.0", "950000", None, "real-time throttling"),
+    ],
+)
+def test_throttling_is_as_update_curr_rt_has_it(node, release, throttle, group, words):
+    """`group` is what debugfs shows with CONFIG_RT_GROUP_SCHED; None if it does not say."""
+    node.kernel(release)
+    node.write("proc/sys/kernel/sched_rt_runtime_us", throttle)
+    node.write("proc/sys/kernel/sched_rt_period_us", "1000000")
+    if release != "6.1.0":
+        node.write("sys/kernel/debug/sched/fair_server/cpu4/runtime", "0")
+    if group is not None:
+        node.write("sys/kernel/debug/sched/debug", f"rt_rq[0]:\n{group}\ndl_rq[0]:")
+    node.thread(cpu=4)
+    assert words in finding(node, "realtime-on-eligible")["consequence"]
+
+
+def listed(node):
+    return ocishim("list", "--sysroot", node).stdout.splitlines()[1]
+
+
+def test_a_partition_that_crio_has_made_is_the_cause(node):
+    node.container("definitive", "shared", notes={"cpu-load-balancing.crio.io": "disable"})
+    node.write("run/containerd/runc/k8s.io/c/ocishim.shared", "offer=1 added=1")
+    node.write("sys/fs/cgroup/pod/c/cpuset.cpus.partition", "isolated")
+    node.thread(cpu=4)
+    found = finding(node, "shared-cpus-missing")
+    assert "cpu-load-balancing.crio.io" in found["problem"]
+    for fix in (found["mend"], finding(node, "realtime-on-eligible")["mend"]):
+        assert "cpu-shared.crio.io" in fix and "--shared-cpus" not in fix
+    assert listed(node).endswith("(idle)")
+
+
+def test_crios_exec_cpu_affinity_is_a_warning_about_the_container(node):
+    node.container("definitive", "shared", cpus="1,4-7")
+    node.write("c/config.json", json.dumps({"process": {"execCPUAffinity": {"initial": "4"}}}))
+    assert node.findings() == {"exec-affinity-wins": "warning"}
+    assert "exec_cpu_affinity" in finding(node, "exec-affinity-wins")["mend"]
+    assert listed(node).endswith("4 (own)")
 
 
 def test_the_text_has_a_map_and_fits_80_columns(node):

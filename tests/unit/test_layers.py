@@ -9,7 +9,8 @@ from ..support.parts import CHECKOUT
 
 LAYERS = ["core", "node", "shim", "admin", "cli"]
 # Built into Python, or small C modules. Each of the rest costs a probe milliseconds.
-LEAN = {"__future__", "_ctypes", "_json", "_signal", "mmap", "posix", "select", "sys", "time"}
+LEAN = {"__future__", "_ctypes", "_json", "_signal", "posix", "sys", "time"}
+LEAN |= {"fcntl", "mmap", "select"}
 RARELY_LOADED = {"shim/rescue.py": None, "core/quickjson.py": {"json"}}
 SOURCES = sorted(str(p.relative_to(CHECKOUT / "ocishim")) for p in CHECKOUT.glob("ocishim/**/*.py"))
 

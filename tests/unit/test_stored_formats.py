@@ -1,12 +1,16 @@
 """What a release has stored on nodes, which every later one must read. Never edit these texts."""
 
+import json
+
 import pytest
 
 from ocishim.admin import launcher
 from ocishim.admin.engines import crio
 from ocishim.admin.engines.containerd import edit
-from ocishim.core import creation
+from ocishim.core import bundle
+from ocishim.core.resize import Change
 from ocishim.core.sharing import Sharing
+from ocishim.core.unshared import CAUSES
 from ocishim.shim import record
 
 LAUNCHER_1 = (
@@ -79,7 +83,38 @@ def test_a_bundle_with_our_hook():
         "hooks": {"createRuntime": [hook]},
         "linux": {"resources": {"cpu": {"cpus": "1,4-5"}}},
     }
-    assert creation.without_plan(config) == {"linux": {"resources": {"cpu": {"cpus": "4-5"}}}}
+    original = json.loads(bundle.without_plan(json.dumps(config)))
+    assert original == {"linux": {"resources": {"cpu": {"cpus": "4-5"}}}}
+
+
+def test_a_bundle_with_the_hooks_of_format_3():
+    start = ["sh", "-c", "...", "ocishim-hook"]
+    orders = '{"edits":[[["linux","resources","cpu","cpus"],null,"0-1"]],"offer":"1"}'
+    hooks = {
+        "prestart": [{"args": [*start, "{}", "/usr/bin/taskset", "-apc", "0-7"]}, {"path": "/x"}],
+        "createRuntime": [{"args": [*start, orders, "/usr/bin/python3"]}],
+    }
+    config = {"hooks": hooks, "linux": {"resources": {"cpu": {"cpus": "0-1"}}}}
+    assert bundle.orders_in(config)["offer"] == "1"
+    assert json.loads(bundle.without_plan(json.dumps(config))) == {
+        "hooks": {"prestart": [{"path": "/x"}]}
+    }
+
+
+def test_why_a_container_has_no_shared_cpus():
+    for why in (
+        *("unavailable", "partition", "rootless", "propagation"),
+        *("view", "systemd", "refused", "uninstalled"),
+    ):
+        assert Sharing.from_line(f"offer=1 added= why={why}").why == why and why in CAUSES
+
+
+def test_a_change_that_was_cut_short():
+    found = Change.from_json(
+        '{"cpuset":"1-3","old":"1","new":"","unpinned":"2-3","spare":"0","masks":{"7":"2"}}\n'
+    )
+    assert (found.cpuset, found.old, found.new) == ({1, 2, 3}, {1}, set())
+    assert (found.unpinned, found.spare, found.masks) == ({2, 3}, {0}, {7: {2}})
 
 
 def test_a_handler_that_is_the_default_too():

@@ -3,11 +3,14 @@
 import re
 import struct
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ocishim.admin.watch import feed, ledger, ring, who
+from ocishim.admin.watch.commands import Command
 from ocishim.admin.watch.ledger import Ledger, Sum, Wait
+from ocishim.admin.watch.lineage import Call
 from ocishim.admin.watch.who import Label, Who
 from ocishim.cli.cpumap import CpuMap
 from ocishim.cli.watchtable import Picture
@@ -112,3 +115,24 @@ def test_the_table_fits_a_small_terminal_at_256_cpus():
     assert len(lines) < 24 and max(map(len, lines)) <= 80
     assert all(line.isascii() and line.isprintable() for line in lines)
     assert any(line.startswith("HUNG") for line in lines) and "more; --json" in "".join(lines)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "ends", "counted"), [(1, True, 1), (1, False, 1), (4, True, 0)]
+)
+def test_a_command_that_has_pinned_itself_is_the_workload_only_if_it_stays_busy(
+    seconds, ends, counted
+):
+    call = Call(Command("exec"), members=1, has_pinned_itself=True)
+
+    def identify(tid, name, _):
+        return (Who("task", "exec", name), call) if tid and not call.is_workload else (None, None)
+
+    book = Ledger(identify)
+    book.follow(0, {CPU: [(9, "poller")]})
+    book.settle(seconds * SECOND, bool)
+    assert book.totals == {}
+    book.switched(seconds * SECOND, CPU, "poller", False, 0, "idle")
+    call.members -= ends
+    book.settle((10 if ends else 60) * SECOND, bool)
+    assert sum(row.ns for row in book.totals.values()) == call.isolated_ns == counted * SECOND

@@ -9,9 +9,11 @@ from pathlib import Path
 from ...core import decide
 from ...core.request import EXEC_CPUS, TRANSITION, BadAnnotation
 from ...cpulist import Cpus, render
-from ...errors import quoted
+from ...errors import printable, quoted
+from ...node import view
 from ...node.container import Container
 from ...node.host import CGROUP_DIR
+from ...shim.notes import Notes
 from ..outlook import Outlook
 from ..survey import Entry
 from . import threads
@@ -41,12 +43,13 @@ def check(entry: Entry, seen: threads.Snapshot) -> Iterator[Finding]:
             "They ran, but may have disturbed the workload.",
             "Mend that cause. The record goes with the container.",
         )
-    yield from threads.on_shared_cpus(entry.container)
+    yield from _stale_view(entry.container)
+    yield from threads.on_shared_cpus(ahead)
     cpus = ahead.decision.eligible | ahead.decision.own & ahead.facts.destination.cpus
     if ahead.facts.request.mode and cpus:
         yield from _with_transition(entry, ahead)
         yield from threads.rivals(ahead, cpus, seen)
-        yield from threads.roaming_execs(ahead)
+        yield from threads.roaming_execs(ahead, seen)
 
 
 def unprotected(entry: Entry, isolated: Cpus) -> Iterator[Finding]:
@@ -81,13 +84,22 @@ def _with_transition(entry: Entry, ahead: Outlook) -> Iterator[Finding]:
             "Its execs may land on any CPU of its cpuset.",
             f"{_USE_THE_HANDLER}.",
         )
-    elif facts.request.choice == "shared" and ahead.decision.eligible & facts.machine.isolated:
+    elif overriding := ahead.decision.own & facts.machine.isolated:
+        yield Finding(
+            "exec-affinity-wins",
+            WARNING,
+            f"{name} asks for a transition, but its execCPUAffinity sends its execs to the "
+            f"isolated CPU {render(overriding)}",
+            "That field wins over the annotations. An exec hangs if a real-time loop runs there.",
+            threads.OWN_AFFINITY_FIX,
+        )
+    elif facts.unshared and ahead.decision.eligible:
         yield Finding(
             "shared-cpus-missing",
             WARNING,
-            f"{name} asks for {EXEC_CPUS}: shared, but has no housekeeping CPU",
-            "None was offered or reachable when it was created, so its execs act as idle.",
-            "Run ocishim install --shared-cpus LIST, and recreate it.",
+            f"{name} asks for {EXEC_CPUS}: shared, but {facts.unshared.cause}",
+            "It has no housekeeping CPU, so its execs act as idle.",
+            f"To give it shared CPUs, {facts.unshared.fix}.",
         )
     if limited := _cgroup_with_quota(entry.container):
         yield Finding(
@@ -97,6 +109,24 @@ def _with_transition(entry: Entry, ahead: Outlook) -> Iterator[Finding]:
             "Its busy threads can use the quota up, and execs then wait for the next period.",
             "Drop its CPU quota; the cpuset is limit enough. From Kubernetes 1.33 the kubelet "
             "does so for a Guaranteed pod with whole CPUs.",
+        )
+
+
+def _stale_view(container: Container) -> Iterator[Finding]:
+    if container.host.sysroot or not view.is_stale(container):
+        return
+    notes = Notes(container.state_dir)
+    # An update that is under way holds the lock.
+    is_left = notes.fd >= 0 and notes.lock(0) and view.is_stale(container)
+    notes.close()
+    if is_left:
+        yield Finding(
+            "shared-cpus-stale",
+            WARNING,
+            f"the cpuset of {container.label} has changed, and ocishim has not followed that yet",
+            "Its workload may read an old list of CPUs, or have a shared CPU in its mask.",
+            "Its next exec or update through the launcher puts that right, as does "
+            f"ocishim verify {printable(container.id)}.",
         )
 
 

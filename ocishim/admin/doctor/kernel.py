@@ -130,6 +130,11 @@ def promise(host: Host, runtime: Runtime, isolated: Cpus) -> Iterator[Finding]:
         consequence, mend = "In both modes no isolated CPU but the eligible one is touched.", ""
     elif remembers_affinity(host.release()):
         consequence = f"definitive touches no isolated CPU but the eligible one; {roams}"
+    elif host.is_unified and runtime.clones_into_cgroup:
+        consequence = (
+            "This runc starts each exec inside the cpuset, so in both modes all of its start-up "
+            f"may run on any isolated CPU of the container; {roams}"
+        )
     else:
         consequence = f"definitive has a short window as the exec joins the cpuset; {roams}"
     yield Finding("promise", NOTE, f"{runtime} on Linux {host.release()}", consequence, mend)

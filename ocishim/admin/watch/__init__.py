@@ -19,6 +19,7 @@ from ...errors import Refusal
 from ...node import files, libc, procfs
 from ...node.host import Host
 from .. import tracefs
+from ..busy import OnSharedCpu
 from ..doctor import launchers
 from . import who
 from .commands import Commands
@@ -28,10 +29,13 @@ from .lineage import Call, Lineage
 from .residents import Residents
 from .ring import Event
 from .scope import Scope, Wishes
+from .who import Label
 
 TURN_SECONDS = 0.5
+MOST_BUSY = 20
 LAG_SECONDS = 0.1  # Events wait this long, for the command line that belongs to them.
 _SURVEY_NS = 30 * 10**9  # For changes that no call of a runtime announces.
+_SHARED_NS = 10 * 10**9  # Shared CPUs are not traced, so busy threads there are looked for.
 PR_SET_THP_DISABLE = 41
 _KTHREADD = 2
 _NOT_RUNNABLE = 0xFF  # A task that was preempted has only a higher bit in its state.
@@ -41,6 +45,7 @@ _NOT_RUNNABLE = 0xFF  # A task that was preempted has only a higher bit in its s
 class Turn:
     execs: list[Call]
     hung: list[Wait]
+    busy: list[tuple[Label, OnSharedCpu]]  # Those that are new.
 
 
 class Watch:
@@ -53,9 +58,11 @@ class Watch:
         self.lineage = Lineage(self.residents, commands.of, self._look)
         self.ledger = Ledger(self.lineage.identify)
         self.hangs = 0
+        self.busy: list[tuple[Label, OnSharedCpu]] = []
         self.lock = threading.Lock()  # For those who read all this from another thread.
         self._wishes, self._commands = wishes, commands
         self._has_looked = False
+        self._shared_seen = 0
         self.start = self.now = self._surveyed = self._follow()
 
     @property
@@ -66,7 +73,7 @@ class Watch:
     def lost(self) -> int:
         return self._lives.lost + self._cpus.lost
 
-    def turn(self) -> Turn:
+    def turn(self, is_last: bool) -> Turn:
         """Take in what has happened since the last turn."""
         with self.lock:
             with suppress(Refusal):  # Its cpuset may have changed, which can reset the masks.
@@ -78,14 +85,24 @@ class Watch:
             for event, take in heapq.merge(lives, cpus, key=lambda pair: pair[0][0]):
                 take(event)
             self.ledger.settle(self.now, _is_runnable)
+            if is_last:
+                self.ledger.end_trials()
             is_due = self.now > self._surveyed + _SURVEY_NS
             self.lineage.tidy(self.now, is_due)
             if is_due:
                 self._survey()
-            turn = Turn(self.lineage.ended, self.ledger.newly_hung)
+            turn = Turn(self.lineage.ended, self.ledger.newly_hung, self._newly_busy(is_last))
             self.lineage.ended, self.ledger.newly_hung = [], []
             self.hangs += len(turn.hung)
             return turn
+
+    def _newly_busy(self, at_once: bool) -> list[tuple[Label, OnSharedCpu]]:
+        if not at_once and self.now < self._shared_seen + _SHARED_NS:
+            return []
+        known = {thread.task.pid for _, thread in self.busy}
+        self._shared_seen = self.now
+        self.busy = self.residents.busy_on_shared_cpus()[:MOST_BUSY]
+        return [(label, thread) for label, thread in self.busy if thread.task.pid not in known]
 
     def _take_of_life(self, event: Event) -> None:
         now, cpu, name, tid, values = event

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Optional
 
 from .lineage import Call
@@ -11,6 +11,8 @@ from .who import Who
 
 Identify = Callable[[int, str, int], tuple[Optional[Who], Optional[Call]]]
 HUNG_NS = 10**9
+# An exec's command that has pinned itself is the workload if it runs this long within the trial.
+BUSY_NS, TRIAL_NS = 3 * 10**9, 30 * 10**9
 MAX_ROWS = 2000
 OTHERS = "(others)"
 _IRQ = -1  # In place of a task's id.
@@ -22,6 +24,18 @@ class Sum:
     ns: int = 0
     longest: int = 0
     last: int = 0
+
+    def add(self, other: Sum) -> None:
+        self.count, self.ns = self.count + other.count, self.ns + other.ns
+        self.longest, self.last = max(self.longest, other.longest), max(self.last, other.last)
+
+
+@dataclass
+class _Trial:
+    """The time of a call that may yet turn out to be the workload. A counter can't go back."""
+
+    since: int
+    rows: dict[tuple[int, Who], Sum] = field(default_factory=dict)
 
 
 @dataclass
@@ -54,6 +68,7 @@ class Ledger:
         self._identify = identify
         self._stacks: dict[int, list[_Stint]] = {}  # The task, and the interrupts on top of it.
         self._since: dict[int, int] = {}
+        self._trials: dict[Call, _Trial] = {}
 
     def follow(self, now: int, runnable: dict[int, list[tuple[int, str]]]) -> None:
         """Start from each isolated CPU's tasks, the running one first: it may never switch."""
@@ -115,6 +130,7 @@ class Ledger:
                 if self._identify(task.tid, task.name, cpu)[0] != task.who:
                     self._run(cpu, task.tid, task.name)
                 self._charge(now, cpu)
+        self._judge_trials(now)
         for wait in list(self.waits.values()):
             if now - wait.since > HUNG_NS:
                 if is_runnable(wait.tid):
@@ -123,6 +139,23 @@ class Ledger:
                     del self.waits[wait.tid]
         if len(self.rows) > MAX_ROWS:
             self._fold()
+
+    def end_trials(self) -> None:
+        """Count all that is held back, for a last report."""
+        for call in list(self._trials):
+            self._convict(call)
+
+    def _judge_trials(self, now: int) -> None:
+        for call, trial in list(self._trials.items()):
+            if sum(row.ns for row in trial.rows.values()) >= BUSY_NS:
+                call.is_workload = True
+                del self._trials[call]
+            elif call.members <= 0 or now - trial.since > TRIAL_NS or len(trial.rows) > MAX_ROWS:
+                self._convict(call)
+
+    def _convict(self, call: Call) -> None:
+        for (cpu, who), row in self._trials.pop(call).rows.items():
+            self._count(cpu, who, call, row)
 
     def _run(self, cpu: int, tid: int, name: str) -> None:
         self._stacks[cpu] = [_Stint(tid, name, *self._identify(tid, name, cpu))]
@@ -142,18 +175,25 @@ class Ledger:
         if ns <= 0:
             return
         self._since[cpu] = now
+        if stint.call and stint.call.is_workload and stint.who:
+            stint.who = self._identify(stint.tid, stint.name, cpu)[0]  # It may be older than that.
         if not (who := stint.who):
             return
-        if stint.call:
-            stint.call.cpus.add(cpu)
-            stint.call.isolated_ns += ns
-        row = self.rows.get((cpu, who)) or self.rows.setdefault((cpu, who), Sum())
-        key = (cpu, who.kind, who.source)
-        for one in (row, self.totals.get(key) or self.totals.setdefault(key, Sum())):
-            one.count += not stint.ns
-            one.ns += ns
+        time = Sum(int(not stint.ns), ns, stint.ns + ns, now)
         stint.ns += ns
-        row.longest, row.last = max(row.longest, stint.ns), now
+        if call := stint.call:
+            call.cpus.add(cpu)
+        if call and call.has_pinned_itself and not call.is_workload:
+            trial = self._trials.setdefault(call, _Trial(now))
+            trial.rows.setdefault((cpu, who), Sum()).add(time)
+        else:
+            self._count(cpu, who, call, time)
+
+    def _count(self, cpu: int, who: Who, call: Call | None, time: Sum) -> None:
+        if call:
+            call.isolated_ns += time.ns
+        self.rows.setdefault((cpu, who), Sum()).add(time)
+        self.totals.setdefault((cpu, who.kind, who.source), Sum()).add(time)
 
     def _fold(self) -> None:
         """Make one row of the older half, for each CPU and source."""
@@ -161,6 +201,4 @@ class Ledger:
         named.sort(key=lambda key: self.rows[key].last)
         for cpu, who in named[: -MAX_ROWS // 2]:
             row = self.rows.pop((cpu, who))
-            rest = self.rows.setdefault((cpu, Who(who.kind, who.source, OTHERS)), Sum())
-            rest.count, rest.ns = rest.count + row.count, rest.ns + row.ns
-            rest.longest, rest.last = max(rest.longest, row.longest), max(rest.last, row.last)
+            self.rows.setdefault((cpu, Who(who.kind, who.source, OTHERS)), Sum()).add(row)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from ...node import files, procfs
+from .. import origin
 from . import who
 from .commands import Command
 from .residents import Resident, Residents
@@ -32,6 +33,8 @@ class Call:
     result: str = ""
     cpus: set[int] = field(default_factory=set)
     isolated_ns: int = 0
+    has_pinned_itself: bool = False  # To its container's own CPUs.
+    is_workload: bool = False  # It has stayed busy there; the ledger decides that.
 
     @property
     def is_exec(self) -> bool:
@@ -74,6 +77,12 @@ class Lineage:
         if process.is_kernel:
             return who.kthread(name), None
         if call := process.call:
+            one = call.resident
+            is_at_home = one and process.is_command and self._residents.owns(one, cpu)
+            if one and is_at_home and one.is_self_pinned(tid, cpu):
+                call.has_pinned_itself = True
+                if call.is_workload:
+                    return None, None
             return Who(TASK, "exec" if call.is_exec else "runtime", name, call.label), call
         if resident := self._residents.in_cgroup(process.cgroup):
             is_owner = self._residents.owns(resident, cpu)
@@ -180,7 +189,7 @@ class Lineage:
             return process
         if not (task := procfs.thread(tid)):
             return Process()
-        pid = int(next(iter(procfs.status(tid, "Tgid")), tid))
+        pid = procfs.leader(tid) or tid
         process = self._process(pid) if pid != tid else self._older(task)
         if process.call:
             process.call.members += 1
@@ -193,10 +202,9 @@ class Lineage:
             return Process(is_kernel=True)
         process = Process(_cpuset_line(task.pid)[1])
         resident = self._residents.in_cgroup(process.cgroup)
-        # An exec shares init's pid namespace, but does not descend from it.
-        is_inside = resident and procfs.pid_depth(task.pid) == procfs.pid_depth(resident.pid) > 1
-        if resident and is_inside and not procfs.descends_from(task.pid, resident.pid):
+        if resident and origin.is_of_exec(task.pid, resident.pid):
             process.call = Call(Command("exec"), resident=resident)
+            process.is_command = not task.name.startswith("runc:")
         return process
 
 

@@ -50,6 +50,12 @@ def _lines(watch: Watch, findings: Mapping[tuple[str, str], int]) -> Iterator[st
         {(cpu, *one.label[:3]): 1 for cpu, one in residents.owners.items()},
     )
     yield from _family(
+        "busy_on_shared_cpu",
+        "Threads of a container that keep a shared CPU busy.",
+        f"cpu name {_NAMES}",
+        Counter((one.task.cpu, one.task.name, *label[:3]) for label, one in watch.busy),
+    )
+    yield from _family(
         "execs_total",
         "Execs of steered containers.",
         "result",

@@ -8,6 +8,8 @@ from collections import Counter, deque
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from ...core import sharing
+from ...core.masks import Plan
 from ...core.runtimes import Runtime
 from ...cpulist import NO_CPUS, Cpus
 from ...errors import Refusal
@@ -15,7 +17,8 @@ from ...node import cgroup, files, procfs
 from ...node.container import Container
 from ...node.host import Host
 from ...shim import record
-from .. import discover, survey
+from .. import busy, discover, survey
+from ..busy import OnSharedCpu
 from ..launcher import Launcher
 from ..outlook import Outlook
 from .who import Label
@@ -34,6 +37,8 @@ class Resident:
     cpuset_dir: str
     born_ns: int  # Its init is no younger than this.
     cpuset: Cpus = NO_CPUS  # Without any shared CPUs.
+    shared: Cpus = NO_CPUS
+    exec_mask: Cpus = NO_CPUS  # What an exec's command starts with; none for `idle`.
     is_steered: bool = False  # It asks for a place, whether or not its execs get that.
     is_protected: bool = False
     stamp: object = None
@@ -41,6 +46,15 @@ class Resident:
     owned: dict[int, float] = field(default_factory=dict)  # When it last had each CPU.
     tallied: Counter[str] = field(default_factory=Counter)
     marks: deque[tuple[float, str]] = field(default_factory=lambda: deque(maxlen=256))
+
+    def is_self_pinned(self, tid: int, cpu: int) -> bool:
+        """Whether a thread of an exec's command on `cpu` has chosen the container's own CPUs."""
+        if self.exec_mask and cpu not in self.exec_mask:
+            return True
+        mask = procfs.mask(tid)
+        # `idle` gives each exec one CPU, and which one is not known.
+        is_as_placed = mask == self.exec_mask if self.exec_mask else len(mask) == 1
+        return NO_CPUS < mask <= self.cpuset and not is_as_placed
 
 
 class Residents:
@@ -56,6 +70,14 @@ class Residents:
     @property
     def unprotected(self) -> int:
         return len({one for one in self.owners.values() if not one.is_protected})
+
+    def busy_on_shared_cpus(self) -> list[tuple[Label, OnSharedCpu]]:
+        host, sharers = Host(), (one for one in self._all if one.shared and not one.gone)
+        return [
+            (one.label, thread)
+            for one in sharers
+            for thread in busy.on_shared_cpus(host, one.cpuset_dir, one.shared)
+        ]
 
     def owns(self, one: Resident, cpu: int) -> bool:
         is_recent = one.owned.get(cpu, float("-inf")) > time.monotonic() - _GRACE_SECONDS
@@ -119,7 +141,12 @@ class Residents:
             label = Label.of(container.id, container.annotations)
             one = Resident(path, container.pid, label, container.cpuset_dir, _birth(container.pid))
             self._all.insert(0, one)
-        one.cpuset = NO_CPUS if entry.pod.is_pause else entry.cpuset - container.sharing().added
+        one.shared = container.sharing().added
+        one.cpuset = NO_CPUS if entry.pod.is_pause else entry.cpuset - one.shared
+        plan = entry.ahead.decision.outcome if isinstance(entry.ahead, Outlook) else None
+        one.exec_mask = plan.result if isinstance(plan, Plan) and entry.cpus else entry.cpuset
+        if isinstance(entry.ahead, Outlook) and entry.ahead.facts.load:
+            one.exec_mask = NO_CPUS
         one.is_steered = not isinstance(entry.ahead, Outlook) or entry.ahead.is_steered
         one.is_protected = bool(entry.cpus)
         one.stamp = _stamp(host, one)
@@ -156,4 +183,5 @@ def _birth(pid: int) -> int:
 def _stamp(host: Host, one: Resident) -> object:
     state = f"{one.state_dir}/state.json"
     stamp = files.stamp(state if files.exists(state) else f"{one.state_dir}/status")
-    return stamp, cgroup.effective_cpus(host, one.cpuset_dir)
+    shared = files.peek(f"{one.state_dir}/{sharing.NOTE}") if one.is_steered else ""
+    return stamp, shared, cgroup.effective_cpus(host, one.cpuset_dir)

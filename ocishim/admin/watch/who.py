@@ -9,7 +9,8 @@ from ...core.request import EXEC_CPUS, Pod
 TASK, KTHREAD, IRQ = "task", "kthread", "irq"
 TASK_SOURCES = ("exec", "runtime", "pod", "host")
 MENDS = {
-    "exec": f"Give the pod a transition, and {EXEC_CPUS}: shared; see ocishim list.",
+    "exec": f"Give the pod a transition and {EXEC_CPUS}: idle or shared, unless ocishim list "
+    "shows that; then see ocishim doctor.",
     "runtime": "Give the pod a transition, and keep the engine on housekeeping CPUs.",
     "pod": "Use the kubelet's static CPU manager, or give that container another cpuset.",
     "host": "Set CPUAffinity= in systemd's system.conf, or boot with isolcpus=domain.",

@@ -27,6 +27,13 @@ groups:
         annotations:
           summary: "A task has waited over a second for an isolated CPU of {{ $labels.instance }}."
           description: If it is a probe, its pod may be killed. The log of ocishim watch names it.
+      - alert: OcishimBusyOnSharedCpu
+        expr: ocishim_busy_on_shared_cpu > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.name }} in {{ $labels.namespace }}/{{ $labels.pod }} keeps the shared CPU {{ $labels.cpu }} of {{ $labels.instance }} busy."
+          description: That is a housekeeping CPU. The log of ocishim watch has the fix, as has ocishim doctor.
       - alert: OcishimExecsNotPlaced
         expr: increase(ocishim_execs_total{result!="placed"}[10m]) > 0
         labels:

@@ -1,0 +1,218 @@
+"""Adds shared CPUs to a container's cpuset, takes them away, and sees its changes through.
+
+The cpuset is widened last, once the workload's view and masks leave those CPUs out. Each change is
+noted before it is made, so that the next call can finish one that was cut short.
+"""
+
+from __future__ import annotations
+
+import posix
+
+from ..core import kernels, resize, sharing
+from ..core.resize import Change
+from ..core.sharing import Sharing
+from ..core.unshared import Obstacle
+from ..cpulist import NO_CPUS, Cpus
+from ..node import cgroup, files, mount, procfs, view
+from ..node.container import Container
+from ..node.cpuset import Cpuset
+from ..node.host import Host
+from .notes import Notes
+
+MOST_LOOKS = 20  # A tenant's forks must not hold the call up. doctor reports what is missed.
+
+
+class SharedCpus:
+    """Use it only while `notes` is locked."""
+
+    def __init__(self, cpuset: Cpuset, notes: Notes, isolated: Cpus) -> None:
+        self.cpuset = cpuset
+        self.notes = notes
+        self.isolated = isolated
+        self.state = Sharing.from_line(notes.read(sharing.NOTE))
+        # In the hook: the container's root as the node sees it, and its mounts' SELinux label.
+        self.rootfs = self.label = ""
+
+    @classmethod
+    def of(cls, container: Container, notes: Notes, isolated: Cpus) -> SharedCpus:
+        host = Host(container.host.sysroot)  # What is read here is no part of a cached plan.
+        cpuset = Cpuset(host, container.cpuset_dir, container.linux("cgroupsPath"), container.id)
+        shared = cls(cpuset, notes, isolated)
+        shared.label = container.linux("mountLabel")
+        return shared
+
+    def put_right(self) -> None:
+        """Finish what an earlier call has left, and follow what others have done to the cpuset."""
+        if noted := self.notes.read(sharing.CHANGE_NOTE):
+            self.finish(Change.from_json(noted))
+        cpus, added = self.cpuset.cpus(), self.state.added
+        if added and self.cpuset.is_exclusive():
+            self.withdraw("partition")
+        elif cpus & added and not sharing.can_share(cpus - added, self.isolated):
+            self.finish(self.begin(NO_CPUS), has_succeeded=True)  # They are its own now.
+        else:
+            self._refresh_view()
+
+    def begin(self, new: Cpus, own: Cpus = NO_CPUS) -> Change:
+        """Prepare for an update to the list `own`, with `new` added to that."""
+        change, host = self._change(new), self.cpuset.host
+        if kernels.remembers_affinity(host.release()):
+            change.spare = resize.spare_cpu(change, own, self.cpuset.allowed() - self.isolated)
+        self._note(change)
+        if change.spare:
+            self.cpuset.write(change.cpuset | change.spare)
+            masks = self.cpuset.masks()
+            self.cpuset.write(change.cpuset)
+            change.masks, change.unpinned = masks, change.unpinned | change.spare
+            change.spare = NO_CPUS
+            self._note(change)
+        return change
+
+    def finish(self, change: Change, *, has_succeeded: bool = False) -> None:
+        if change.spare and self.cpuset.cpus() == change.cpuset | change.spare:
+            self.cpuset.write(change.cpuset)
+        # An update that has failed may have got as far as the cpuset.
+        if has_succeeded or self.cpuset.cpus() != change.cpuset or self.state.added == change.new:
+            self._restore_masks(change)
+            self._save(change.new)
+        self._refresh_view()
+        self.widen({tid for tid, mask in change.masks.items() if mask < change.unpinned})
+
+    def widen(self, pinned: set[int]) -> None:
+        """Take up the offer if that is safe, or else note why not.
+
+        `pinned` are threads that have pinned themselves, though they may have the whole cpuset now.
+        """
+        try:
+            if added := self._cpus_to_add():
+                self._add(added, pinned)
+        except Obstacle as obstacle:
+            self._save(self.state.added, obstacle.args[0])
+            self._refresh_view()
+        self.notes.remove(sharing.CHANGE_NOTE)
+
+    def withdraw(self, why: str) -> None:
+        """Leave the container as the bare runtime would have made it."""
+        change = self.begin(NO_CPUS)
+        self.cpuset.tell_systemd(change.cpuset - change.old)
+        self.cpuset.write(change.cpuset - change.old)
+        self._restore_masks(change)
+        self._save(NO_CPUS, why)
+        self._refresh_view()
+        self.notes.remove(sharing.CHANGE_NOTE)
+
+    def _cpus_to_add(self) -> Cpus:
+        cpus = self.cpuset.cpus()
+        if not sharing.can_share(cpus, self.isolated):
+            return NO_CPUS
+        if not self.cpuset.host.is_root():
+            raise Obstacle("rootless")
+        if self.cpuset.is_exclusive():
+            raise Obstacle("partition")
+        added = sharing.cpus_to_add(cpus, self.isolated, self.state.offer, self.cpuset.allowed())
+        # On cgroup v2 a list of which the parent has nothing stands for all of the parent's.
+        if not added or not self.cpuset.effective() <= cpus:
+            raise Obstacle("unavailable")
+        return added
+
+    def _add(self, added: Cpus, pinned: set[int]) -> None:
+        change = self._change(added)
+        self._note(change)
+        self._mount_view(added)
+        try:
+            # Kernels since 6.2 then never let the workload onto them.
+            for tid, mask in change.masks.items():
+                is_unpinned = mask == change.unpinned and tid not in pinned
+                _pin(tid, self.cpuset.host.possible - added if is_unpinned else mask)
+            if not self._save(added):
+                raise Obstacle("view")
+            self.cpuset.tell_systemd(change.cpuset | added)
+            self.cpuset.write(change.cpuset | added)
+        except OSError:
+            raise Obstacle("refused") from None
+        finally:
+            self._restore_masks(change)
+
+    def _change(self, new: Cpus) -> Change:
+        old, cpuset = self.state.added, self.cpuset
+        unpinned = cpuset.effective() - old
+        return Change(
+            cpuset=cpuset.cpus(), old=old, new=new, masks=cpuset.masks(), unpinned=unpinned
+        )
+
+    def _note(self, change: Change) -> None:
+        self.notes.replace(sharing.CHANGE_NOTE, change.to_json() + "\n")
+
+    def _save(self, added: Cpus, why: str = "") -> bool:
+        self.state = Sharing(self.state.offer, added, why)
+        return self.notes.replace(sharing.NOTE, self.state.to_line() + "\n")
+
+    def _restore_masks(self, change: Change) -> None:
+        """A thread that is born meanwhile has its parent's mask, so look until none is wrong."""
+        cpuset, possible, done = self.cpuset.effective(), self.cpuset.host.possible, set()
+        for _ in range(MOST_LOOKS):
+            wanted = {
+                tid: resize.mask_after(change, _before(change, tid) or now, now, cpuset, possible)
+                for tid, now in self.cpuset.masks().items()
+                if tid not in done
+            }
+            if not any(wanted.values()):
+                return
+            for tid, mask in wanted.items():
+                procfs.pin(tid, mask)
+                done.add(tid)
+
+    def _refresh_view(self) -> None:
+        """A container has the view for as long as it has added CPUs."""
+        added = self.state.added
+        try:
+            for name, text in self._view(added).items():
+                path = f"{self.notes.state_dir}/{name}"
+                if files.exists(path):
+                    view.rewrite(path, text)
+                    if not added:
+                        mount.uncover(self.notes.init_pid, path)
+                elif added:  # The container is from a release that had no view.
+                    self._mount_view(added)
+        except (OSError, Obstacle):
+            pass
+
+    def _mount_view(self, added: Cpus) -> None:
+        host, state_dir = self.cpuset.host, self.notes.state_dir
+        try:
+            for name, text in self._view(added).items():
+                self.notes.add(name, text)
+                view.rewrite(path := f"{state_dir}/{name}", text)
+                posix.chmod(path, 0o444)
+                if self.label and host.has("/sys/fs/selinux/enforce"):
+                    posix.setxattr(path, "security.selinux", files.encode(self.label))
+            sources = {
+                f"{host.sysroot}{folder}/{name}": f"{state_dir}/{view.PREFIX}{name}"
+                for folder in self.cpuset.folders
+                for name in view.names(host)
+                if host.has(f"{folder}/{name}")
+            }
+            top = host.sysroot + cgroup.mount(host, "cpuset")
+            mount.cover(self.notes.init_pid, self.rootfs, top, sources)
+        except (ImportError, OSError):
+            raise Obstacle("view") from None
+
+    def _view(self, added: Cpus) -> dict[str, str]:
+        return view.texts(self.cpuset.host, self.cpuset.directory, added)
+
+
+def _pin(tid: int, mask: Cpus) -> None:
+    try:
+        if mask:
+            posix.sched_setaffinity(tid, mask)
+    except ProcessLookupError:
+        pass
+
+
+def _before(change: Change, tid: int) -> Cpus:
+    """Return a thread's mask before the change, or that of the task from which it has it."""
+    if tid not in change.masks:
+        tid = procfs.leader(tid)
+    while tid and tid not in change.masks:
+        tid = procfs.parent(tid)
+    return change.masks.get(tid, NO_CPUS)

@@ -1,0 +1,121 @@
+"""Debian's dpdk-testpmd and oslat as a container's workload. Runs in a guest."""
+
+import json
+import os
+import re
+import time
+from contextlib import contextmanager
+
+from ocishim.admin import tracer
+from ocishim.node import procfs
+
+from . import spinner
+from .bed import in_pod, is_unified, mask_of_pid, run, with_cgroups
+from .busy import cpus_used, follow
+from .parts import WORKLOADS, wait_for
+from .watching import watching
+
+FOLDERS = ("usr", "lib", "lib64")  # Those that make an image of the busybox root.
+_FINDINGS = {"busy-on-shared", "workload-on-shared", "busy-on-eligible", "exec-roams"}
+
+
+def _image(command):
+    def edit(config):
+        for name in FOLDERS:
+            place = {"destination": f"/{name}", "source": str(WORKLOADS / name)}
+            config["mounts"].append({**place, "type": "bind", "options": ["bind", "ro"]})
+        config["mounts"].append({"destination": "/var", "type": "tmpfs", "source": "tmpfs"})
+        config["process"]["args"] = command
+        for capabilities in config["process"]["capabilities"].values():
+            capabilities.append("CAP_IPC_LOCK")
+        in_pod("du")(config)
+
+    return with_cgroups("namespace", edit)
+
+
+def testpmd_command(cores):
+    file = "/sys/fs/cgroup/cpuset.cpus" if is_unified() else "/sys/fs/cgroup/cpuset/cpuset.cpus"
+    given = {"from the cpuset file": f"-l $(cat {file})", "by default": ""}[cores]
+    eal = f"{given} --no-huge -m 96 --no-pci --vdev net_null0 --no-shconf --no-telemetry"
+    own = "--total-num-mbufs=2048 --stats-period 3600"
+    return ["sh", "-c", f"exec /usr/bin/dpdk-testpmd {eal} -- {own}"]
+
+
+def _threads(pid):
+    return list(filter(None, map(procfs.thread, procfs.threads(pid))))
+
+
+def threads_once_it_polls(pid, seconds=180):
+    """Return the name and mask of each thread, and whether it polls."""
+
+    def polls():
+        assert procfs.is_alive(pid), "testpmd has ended"
+        return any(one.cpu_ticks > 100 for one in _threads(pid) if one.pid != pid)
+
+    wait_for(polls, seconds, "testpmd to poll")
+    return sorted(
+        (one.name, mask_of_pid(one.pid), one.pid != pid and one.cpu_ticks > 50)
+        for one in _threads(pid)
+    )
+
+
+def testpmd(bed, runtime, cpus, cores, options, count):
+    """Return its threads bare and under `shared`, the probes' masks, and the CPUs they touched."""
+    args = (runtime, cpus, "definitive", "shared")
+    settings = {"options": options, "edit": _image(testpmd_command(cores))}
+    with bed.container(*args, bare=True, **settings) as box:
+        bare = threads_once_it_polls(box.pid())
+    with bed.container(*args, **settings) as box, tracer.tracing() as trace:
+        threads_once_it_polls(pid := box.pid())
+        follow(trace, [os.getpid()])
+        masks = [box.probe() for _ in range(count)]
+        return bare, threads_once_it_polls(pid), masks, cpus_used(trace)
+
+
+@contextmanager
+def _pod(bed, options, image, is_fixed):
+    """Yield the container, and a function that starts its poller and returns its pid."""
+    if image == "oslat":
+        cpus = '--cpu-list "$OCISHIM_CPUS"' if is_fixed else ""
+        command = ["sh", "-c", f"exec /usr/bin/oslat --duration 900 {cpus}"]
+    else:
+        command = ["sleep", "900"]
+        run("cp", *spinner.command(), bed.rootfs / "bin/spin")
+    args = ("new-runc", "2-3", "definitive", "shared")
+    with bed.container(*args, options=options, edit=_image(command)) as box:
+
+        def start():
+            if image == "oslat":
+                return box.pid()
+            prefix = 'taskset -c "$OCISHIM_CPUS"' if is_fixed else ""
+            box.call(*box.engine_args(["sh", "-c", f"exec {prefix} spin"]), capture_output=False)
+            return int((box.bundle / "exec.pid").read_text())
+
+        yield box, start
+
+
+def named_and_fixed(bed, options, image):
+    """Return what watch and doctor say of an image as it comes, and with their fix."""
+    began = time.monotonic()
+    with _pod(bed, options, image, False) as (box, start), watching(box, "--json") as watch:
+        start()
+        watch.await_value("busy_on_shared_cpu")
+        before = {"seconds": time.monotonic() - began, "findings": box.findings()}
+        events = map(json.loads, watch.output().splitlines())
+        before["lines"] = [event for event in events if event["event"] == "busy"]
+        run("sh", "-c", re.search("on the node: (.*)", before["lines"][0]["mend"])[1])
+        before["moved to"] = mask_of_pid(before["lines"][0]["pid"])
+
+    with _pod(bed, options, image, True) as (box, start):
+        if image == "oslat":  # Its start-up visits each CPU, and is no exec.
+            wait_for(lambda: _threads(box.pid())[2:], 120, "oslat's threads")
+        with watching(box, "--json", "--seconds", "900") as watch:
+            pid = start()
+            wait_for(lambda: any(one.cpu_ticks > 700 for one in _threads(pid)), 180, "the poller")
+            findings, summary = _FINDINGS & set(box.findings()), watch.summary()
+        return before, {
+            "cpus": {one.cpu for one in _threads(pid) if one.cpu_ticks > 200 and one.state == "R"},
+            "intruders": [row for row in summary["intruders"] if row["kind"] == "task"],
+            "busy": summary["busy"],
+            "findings": findings,
+        }
