@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from ocishim.errors import Refusal
 from ocishim.node import libc
 
-from .support.bed import Bed, enter_private_mounts, run
+from .support.bed import Bed, enter_private_mounts, run, with_cgroups
 from .support.guest import Guest
 from .support.machines import NEW_KERNEL
 from .support.measure import GUEST_OFFER, measure_loss, measure_noise, milliseconds, probe, shuffled
@@ -39,6 +39,11 @@ ROWS = {
     "probe, `definitive`, `--deadline`": (probe, "definitive", DEADLINE),
     "by flags, `definitive`": (by_flags, "definitive", {}),
 }
+CREATES = {
+    "no annotation": (None, {}),
+    "`definitive`": ("definitive", {}),
+    "`definitive`, `shared`": ("definitive", SHARED),
+}
 
 
 def report_loss(bed, runs):
@@ -69,6 +74,27 @@ def report_time(bed, runs, stack):
     print_header("Call (bare ms, launcher ms)")
     for row, (args, _, _) in ROWS.items():
         print_row(row, ratios(times, args, row))
+
+
+def report_create(bed, runs):
+    """Each call makes a new container, whose removal is not timed."""
+
+    def create(case):
+        runtime, mode, changes, is_bare = case
+        box = bed.prepare(runtime, str(ELIGIBLE), mode, edit=with_cgroups(), **changes)
+        args = ["create", "--bundle", box.bundle, "--pid-file", box.bundle / "pid", box.id]
+        try:
+            return milliseconds(box.argv(*args, via=box.runtime if is_bare else None))
+        finally:
+            box.remove()
+
+    cases = {("bare", runtime): (runtime, None, {}, True) for runtime in MAIN_RUNTIMES}
+    for runtime in MAIN_RUNTIMES:
+        cases |= {(row, runtime): (runtime, *how, False) for row, how in CREATES.items()}
+    times = shuffled(cases, runs // 2, create)
+    print_header("`create` (bare ms, launcher ms)")
+    for row in CREATES:
+        print_row(row, ratios(times, "bare", row))
 
 
 def report_noise(bed, runs):
@@ -142,7 +168,7 @@ def print_row(label, cells):
 
 
 def main():
-    parts = ["loss", "time", "noise", "memory", "watch", "scale"]
+    parts = ["loss", "time", "create", "noise", "memory", "watch", "scale"]
     parser = argparse.ArgumentParser(prog="./dev bench")
     parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--only", choices=parts, nargs="+")
@@ -160,6 +186,7 @@ def main():
         reports = {
             "loss": lambda: report_loss(bed, given.runs),
             "time": lambda: report_time(bed, given.runs, stack),
+            "create": lambda: report_create(bed, given.runs),
             "noise": lambda: report_noise(bed, given.runs),
             "memory": lambda: report_memory(bed),
             "watch": lambda: report_watch(bed, given.runs),

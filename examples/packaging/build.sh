@@ -12,7 +12,7 @@ trap 'rm -r "$work"' EXIT
 
 source=$work/ocishim-$version
 mkdir -p "$source" "$out"
-tar -c --exclude=__pycache__ LICENSE README.md pyproject.toml ocishim docs examples | tar -xC "$source"
+tar -c --exclude=__pycache__ LICENSE README.md CHANGELOG.md pyproject.toml ocishim docs examples | tar -xC "$source"
 tar -czC "$work" -f "$source.tar.gz" "ocishim-$version"
 
 $python -m pip wheel -q --no-build-isolation --no-deps --no-index -w "$out" "$source.tar.gz"

@@ -45,7 +45,7 @@ find /usr/share/ocishim -name __pycache__ -prune -exec rm -r {} +
 
 %files
 %license LICENSE
-%doc README.md docs
+%doc README.md CHANGELOG.md docs
 /usr/bin/ocishim
 /usr/lib/systemd/system/ocishim-watch.service
 /usr/share/bash-completion/completions/ocishim

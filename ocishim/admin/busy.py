@@ -13,6 +13,7 @@ from ..node import cgroup, procfs
 from ..node.container import Container
 from ..node.host import Host
 from ..node.procfs import Task
+from . import origin
 
 LOOKS, PAUSE = 4, 0.02
 LONGER_THAN_A_PROBE = 5  # Seconds of CPU time.
@@ -54,7 +55,7 @@ class OnSharedCpu:
         )
 
 
-def on_shared_cpus(host: Host, cpuset_dir: str, added: Cpus) -> list[OnSharedCpu]:
+def on_shared_cpus(host: Host, cpuset_dir: str, init: int, added: Cpus) -> list[OnSharedCpu]:
     """The mask comes first, as it costs a hundredth of a look at /proc."""
     tids = cgroup.threads(host, cpuset_dir) if added and not host.sysroot else []
     tasks = (procfs.thread(tid) for tid in tids if procfs.mask(tid) & added)
@@ -62,11 +63,15 @@ def on_shared_cpus(host: Host, cpuset_dir: str, added: Cpus) -> list[OnSharedCpu
     found = threads(host, [task for task in tasks if task and task.cpu_ticks >= ticks])
     own = cgroup.effective_cpus(host, cpuset_dir) - added
     return [
-        OnSharedCpu(task, own, _has_inherited(task, added)) for task in found if task.cpu in added
+        OnSharedCpu(task, own, _has_inherited(task, init, added))
+        for task in found
+        if task.cpu in added
     ]
 
 
-def _has_inherited(task: Task, added: Cpus) -> bool:
+def _has_inherited(task: Task, init: int, added: Cpus) -> bool:
     """A program that tries each CPU has its other threads on the container's own."""
+    if origin.is_of_workload(task.pid, init):
+        return False
     masks = {procfs.mask(tid) for tid in procfs.threads(task.pid)}
     return all(mask <= added for mask in masks) or all(mask > added for mask in masks)

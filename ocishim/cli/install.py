@@ -27,7 +27,7 @@ def parser() -> options.Parser:
         "Safe to repeat while containers run; options that are left out are reset.",
         "--runtime /usr/sbin/runc",
         "--isolated-from nohz_full,isolcpus --deadline 30",
-        "--shared-cpus 0-1 --default-transition definitive --default-exec-cpus shared",
+        "--default-transition definitive --default-exec-cpus idle --shared-cpus 1",
     )
     parser.add_argument("--runtime", metavar="PATH", help="default: runc, or else crun")
     parser.add_prefix()

@@ -36,4 +36,4 @@ def main() -> None:
     if files.exists(f"{notes.state_dir}/{sharing.CHANGE_NOTE}"):  # This is the second try.
         shared.put_right()
     elif shared.state.offer and cpuset.cpus() == cpulist.parse(orders["cpus"]):
-        shared.widen(set())
+        shared.widen({})

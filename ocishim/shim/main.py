@@ -81,8 +81,10 @@ def _put_shared_cpus_right(container: Container, settings: Settings, notes: Note
         return
     from ..node import view
 
+    if not view.is_stale(container):
+        return
     # While an update holds the lock, it sees to this itself.
-    if view.is_stale(container) and notes.lock(0):
+    if notes.lock(0):
         from .shared import SharedCpus
 
         try:
@@ -90,6 +92,7 @@ def _put_shared_cpus_right(container: Container, settings: Settings, notes: Note
         except Exception:  # The exec is placed all the same, and doctor reports what is left.
             pass
         notes.unlock()
+    container.host.reads.is_complete &= not view.is_stale(container)  # Or no exec would try again.
 
 
 def _place(invocation: Invocation, container: Container, settings: Settings, notes: Notes) -> None:

@@ -73,19 +73,20 @@ class SharedCpus:
             self.cpuset.write(change.cpuset)
         # An update that has failed may have got as far as the cpuset.
         if has_succeeded or self.cpuset.cpus() != change.cpuset or self.state.added == change.new:
+            self._save(change.new)  # First: the cpuset alone may not show that it got this far.
             self._restore_masks(change)
-            self._save(change.new)
         self._refresh_view()
-        self.widen({tid for tid, mask in change.masks.items() if mask < change.unpinned})
+        self.widen({tid: mask for tid, mask in change.masks.items() if mask < change.unpinned})
 
-    def widen(self, pinned: set[int]) -> None:
+    def widen(self, pins: dict[int, Cpus]) -> None:
         """Take up the offer if that is safe, or else note why not.
 
-        `pinned` are threads that have pinned themselves, though they may have the whole cpuset now.
+        `pins` are the masks of threads that had pinned themselves before an update. Such a pin
+        may be all of the new cpuset.
         """
         try:
             if added := self._cpus_to_add():
-                self._add(added, pinned)
+                self._add(added, pins)
         except Obstacle as obstacle:
             self._save(self.state.added, obstacle.args[0])
             self._refresh_view()
@@ -94,9 +95,9 @@ class SharedCpus:
     def withdraw(self, why: str) -> None:
         """Leave the container as the bare runtime would have made it."""
         change = self.begin(NO_CPUS)
-        self.cpuset.tell_systemd(change.cpuset - change.old)
         self.cpuset.write(change.cpuset - change.old)
         self._restore_masks(change)
+        self.cpuset.tell_systemd(change.cpuset - change.old)
         self._save(NO_CPUS, why)
         self._refresh_view()
         self.notes.remove(sharing.CHANGE_NOTE)
@@ -115,14 +116,14 @@ class SharedCpus:
             raise Obstacle("unavailable")
         return added
 
-    def _add(self, added: Cpus, pinned: set[int]) -> None:
+    def _add(self, added: Cpus, pins: dict[int, Cpus]) -> None:
         change = self._change(added)
         self._note(change)
         self._mount_view(added)
         try:
             # Kernels since 6.2 then never let the workload onto them.
             for tid, mask in change.masks.items():
-                is_unpinned = mask == change.unpinned and tid not in pinned
+                is_unpinned = mask == change.unpinned and not mask <= pins.get(tid, NO_CPUS)
                 _pin(tid, self.cpuset.host.possible - added if is_unpinned else mask)
             if not self._save(added):
                 raise Obstacle("view")
@@ -179,6 +180,8 @@ class SharedCpus:
 
     def _mount_view(self, added: Cpus) -> None:
         host, state_dir = self.cpuset.host, self.notes.state_dir
+        if self.notes.init_pid not in cgroup.threads(host, self.cpuset.directory):
+            raise Obstacle("view")  # The container has stopped, and that pid may be another's.
         try:
             for name, text in self._view(added).items():
                 self.notes.add(name, text)

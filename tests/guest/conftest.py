@@ -51,14 +51,14 @@ def assert_testpmd_polls_as_it_does_bare(guest, bed, runtime, cores, offer):
         workloads.testpmd, bed, runtime, "4-5", cores, offer, count, seconds=900
     )
     print(f"testpmd's threads: {ours}; {len(masks)} probes touched CPUs {sorted(touched)}")
-    assert ours == bare and ("lcore-worker-5", "5", True) in ours
+    assert ours == bare and ("rte-worker-5", "5", True) in ours
     assert masks == [offer[1]] * count
     assert set() < touched <= {0, 1, 2, 3}
 
 
 def assert_lives_as_bare(guest, bed, runtime, offer):
     lists, shared = ["4-5", "5-7", "4-5", "4,6", "1,4", "2-5", "0-1,4-5"], 0
-    for seed in range(int(os.environ.get("OCISHIM_SEEDS", "1"))):
+    for seed in range(1, 1 + int(os.environ.get("OCISHIM_SEEDS", "1"))):
         args = (bed, runtime, seed, offer[1], lists)
         found, count = guest.run(lives.differences, *args, rounds=4, seconds=400)
         assert not found, "\n".join([f"seed {seed}", *found])

@@ -83,17 +83,21 @@ def test_a_sidecar_starts_clean_with_the_systemd_driver(guest, bed, runtime, bar
     assert (touched != {0}, init) == (bare, "0")
 
 
-@pytest.mark.parametrize("runtime", ["new-runc", "crun"], indirect=True)
-@pytest.mark.parametrize("where", ["config", "exec"])
-def test_a_deadline_task_runs_as_it_does_bare(guest, bed, runtime, where):
+@pytest.mark.parametrize(
+    ("runtime", "where", "status"),
+    [("new-runc", "config", 0), ("new-runc", "exec", 0), ("crun", "config", 1)],
+    indirect=["runtime"],
+)
+def test_a_deadline_task_runs_as_it_does_bare(guest, bed, runtime, where, status):
+    """Bare crun creates such a container, but sets an exec's policy before that has left CPU 0."""
     (bare, ours), reason = guest.run(sharers.with_a_deadline_policy, bed, runtime, OFFER, where)
-    assert (ours, bare[0], "SCHED_DEADLINE" in reason) == (bare, 0, True)
+    assert (ours, bare[0], "SCHED_DEADLINE" in reason) == (bare, status, True)
 
 
 @pytest.mark.parametrize("runtime", ["crun"], indirect=True)
 def test_idle_knows_that_this_kernel_does_not_throttle(guest, bed, runtime):
-    """It leaves the fair server off for CPU 3."""
-    assert guest.run(sharers.idle_probe_with_only_the_sysctl_for_relief, bed, runtime) == 255
+    scene = sharers.idle_probe_with_only_the_sysctl_for_relief
+    assert guest.run(scene, bed, runtime, ONE_HOUSEKEEPING, "1") == 255
 
 
 @pytest.mark.parametrize("runtime", ["new-runc"], indirect=True)

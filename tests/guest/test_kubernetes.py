@@ -148,7 +148,7 @@ def test_testpmd_polls_where_it_does_without_ocishim(node):
     bare, *_ = node(rollout.life_of_testpmd, "bare-dpdk", runtime_class=False, probes=0)
     ours, masks, touched = node(rollout.life_of_testpmd, "dpdk", runtime_class=True, probes=PROBES)
     print(f"testpmd's threads: {ours}; {len(masks)} probes touched CPUs {sorted(touched)}")
-    assert ours == bare and ("lcore-worker-3", "3", True) in ours
+    assert ours == bare and ("rte-worker-3", "3", True) in ours
     assert (set(masks), len(masks) >= PROBES) == ({"1"}, True)
     assert 1 in touched and touched <= {0, 1, 6}
 

@@ -70,7 +70,15 @@ def test_in_a_user_namespace(bed, runtime):
         assert (box.sharing(), read) == (SHARED, b"0\n")
 
 
-@pytest.mark.parametrize("runtime", ["old-runc", "new-runc"], indirect=True)
+def test_a_pod_that_shares_another_volume_with_the_node(bed, runtime):
+    def edit(config):
+        config["linux"]["rootfsPropagation"] = "rshared"
+
+    with shared(bed, runtime, then=edit) as box:
+        box.set_cpus("0")
+        assert box.sharing() == SHARED
+
+
 def test_a_mount_that_would_reach_the_node_is_not_made(bed, runtime, tmp_path):
     def edit(config):
         config["linux"]["rootfsPropagation"] = "rshared"

@@ -176,11 +176,19 @@ def idle_probe_beside_deadline_threads(bed, runtime):
         return box.probe(timeout=60)
 
 
-def idle_probe_with_only_the_sysctl_for_relief(bed, runtime):
-    """Return its status, or "hung". Debian's 6.12 has no CONFIG_RT_GROUP_SCHED."""
-    with bed.container(runtime, "3", "definitive", "idle") as box:
+def idle_probe_with_only_the_sysctl_for_relief(bed, runtime, options, cpu):
+    """Return its status, or "hung". Debian's 6.12 has no CONFIG_RT_GROUP_SCHED.
+
+    While the sysctl is set, the kernel won't switch off the fair server of an `isolcpus` CPU.
+    """
+    server = Path(f"/sys/kernel/debug/sched/fair_server/cpu{cpu}/runtime")
+    with (
+        bed.container(runtime, cpu, "definitive", "idle", options=options) as box,
+        ExitStack() as stack,
+    ):
+        stack.callback(server.write_text, server.read_text())
         command = box.argv("exec", "--process", box.process_file(), box.id)
-        with spinning("3", box.cpuset_dir, throttle="950000"):
+        with spinning(cpu, box.cpuset_dir, throttle="950000"):
             call = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
             try:
                 return call.wait(45)

@@ -77,7 +77,8 @@ def _pod(bed, options, image, is_fixed):
     """Yield the container, and a function that starts its poller and returns its pid."""
     if image == "oslat":
         cpus = '--cpu-list "$OCISHIM_CPUS"' if is_fixed else ""
-        command = ["sh", "-c", f"exec /usr/bin/oslat --duration 900 {cpus}"]
+        # Bare, too, it fails unless its main thread is given one of the container's CPUs.
+        command = ["sh", "-c", f"exec /usr/bin/oslat --duration 900 --cpu-main-thread 2 {cpus}"]
     else:
         command = ["sleep", "900"]
         run("cp", *spinner.command(), bed.rootfs / "bin/spin")

@@ -93,7 +93,7 @@ def on_shared_cpus(ahead: Outlook) -> Iterator[Finding]:
     # Format 2 widened the cpuset in config.json, and left no note if its hook failed.
     at_create = Sharing.from_line(bundle.orders_in(container.config).get("sharing", ""))
     added = (noted if noted.offer else at_create).added
-    pollers = busy.on_shared_cpus(container.host, container.cpuset_dir, added)
+    pollers = busy.on_shared_cpus(container.host, container.cpuset_dir, container.pid, added)
     for one in sorted(pollers, key=lambda one: not one.task.is_realtime)[:1]:
         yield Finding(
             "busy-on-shared",

@@ -76,7 +76,7 @@ class Residents:
         return [
             (one.label, thread)
             for one in sharers
-            for thread in busy.on_shared_cpus(host, one.cpuset_dir, one.shared)
+            for thread in busy.on_shared_cpus(host, one.cpuset_dir, one.pid, one.shared)
         ]
 
     def owns(self, one: Resident, cpu: int) -> bool:
