@@ -94,10 +94,8 @@ def test_a_deadline_task_runs_as_it_does_bare(guest, bed, runtime, where, status
     assert (ours, bare[0], "SCHED_DEADLINE" in reason) == (bare, status, True)
 
 
-@pytest.mark.parametrize("runtime", ["crun"], indirect=True)
-def test_idle_knows_that_this_kernel_does_not_throttle(guest, bed, runtime):
-    scene = sharers.idle_probe_with_only_the_sysctl_for_relief
-    assert guest.run(scene, bed, runtime, ONE_HOUSEKEEPING, "1") == 255
+def test_a_kernel_without_rt_group_sched_does_not_throttle(guest):
+    assert guest.run(sharers.relief_with_the_default_sysctl, 3) == "the fair server"
 
 
 @pytest.mark.parametrize("runtime", ["new-runc"], indirect=True)

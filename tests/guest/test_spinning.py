@@ -84,13 +84,6 @@ def test_an_update_to_the_same_list_changes_no_mask(guest, bed):
 
 
 @pytest.mark.parametrize("runtime", ["crun"], indirect=True)
-def test_nor_that_of_a_child_that_an_exec_forks_meanwhile(guest, bed, runtime):
-    assert guest.run(sharers.masks_of_children_after_the_same_list, bed, runtime, OFFER) == {
-        "0,2-3"
-    }
-
-
-@pytest.mark.parametrize("runtime", ["crun"], indirect=True)
 def test_idle_lets_an_exec_run_that_outranks_the_loops(guest, bed, runtime):
     assert guest.run(sharers.idle_probe_above_loops, bed, runtime) in "23"
 

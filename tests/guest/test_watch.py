@@ -64,23 +64,21 @@ def test_it_is_silent_about_the_owner_and_its_shared_probes(report):
 
 
 @pytest.mark.parametrize(
-    ("image", "name", "words", "cpus"),
+    ("image", "name", "words"),
     [
-        ("oslat", "oslat", 'oslat --cpu-list "$OCISHIM_CPUS"', {2, 3}),
-        ("exec", "spin", 'taskset -c "$OCISHIM_CPUS"', {2}),
+        ("oslat", "oslat", 'oslat --cpu-list "$OCISHIM_CPUS"'),
+        ("exec", "spin", 'taskset -c "$OCISHIM_CPUS"'),
     ],
+    ids=["oslat", "exec"],
 )
-def test_a_workload_on_a_shared_cpu_is_named_with_a_fix_that_works(
-    guest, bed, image, name, words, cpus
-):
+def test_a_workload_on_a_shared_cpu_is_named_with_a_fix_that_works(guest, bed, image, name, words):
     require(WORKLOADS)
     before, after = guest.run(workloads.named_and_fixed, bed, intruders.OFFER, image, seconds=600)
     print(f"named after {before['seconds']:.0f} s")
     (line,) = before["lines"]
     assert (line["cpu"], line["name"], line["pod"], words in line["mend"]) == (1, name, "ran", True)
     assert before["findings"]["busy-on-shared"]["mend"] == line["mend"]
-    assert before["moved to"] == "2-3"
-    assert (after["cpus"] <= {2, 3}, len(after["cpus"])) == (True, len(cpus))
+    assert (before["moved to"], after["masks"]) == ("2", {"2"})
     assert (after["intruders"], after["busy"], after["findings"]) == ([], [], set())
 
 

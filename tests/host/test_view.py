@@ -11,7 +11,7 @@ import pytest
 from ocishim.node import procfs
 
 from ..conftest import require
-from ..support.bed import CGROUPS, LAYOUTS, is_unified, ocishim, run, with_cgroups
+from ..support.bed import CGROUPS, LAYOUTS, is_unified, mask_of_pid, ocishim, run, with_cgroups
 from ..support.parts import PYTHON, RUNTIMES, wait_for
 from ..support.stubs import script
 
@@ -186,6 +186,21 @@ def test_one_bundle_under_two_roots_at_once(bed, runtime, tmp_path):
             assert (first.sharing(), first.probe()) == (SHARED, "1")
         finally:
             first.remove()
+
+
+def test_an_update_to_the_same_list_leaves_an_execs_newborn_child_alone(bed, runtime, tmp_path):
+    """The child is born while the runtime does the update."""
+    shell = f"$(cat {tmp_path}/pid)"
+    fork = f"kill -USR1 {shell}; until pgrep -x -P {shell} tail; do :; done"
+    body = f'case " $* " in *" update "*) {fork} >/dev/null; esac; exec {RUNTIMES[runtime]} "$@"'
+    with shared(bed, script(tmp_path / "runtime", body), mode="temporary") as box:
+        command = "trap 'tail -f /dev/null &' USR1; : >/dev/ready; while :; do sleep 0.01; done"
+        box.call(*box.engine_args(["sh", "-c", command]), capture_output=False)
+        (tmp_path / "pid").write_text(shell := (box.bundle / "exec.pid").read_text())
+        wait_for(Path(f"/proc/{shell}/root/dev/ready").exists)
+        box.set_cpus("0")
+        (child,) = run("pgrep", "-x", "-P", shell, "tail", text=True).stdout.split()
+        assert mask_of_pid(child) == "0-1"
 
 
 def test_under_a_bare_runtime_our_hook_does_nothing(bed, runtime):

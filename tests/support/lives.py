@@ -45,20 +45,21 @@ ODD_UPDATES = [
 ]
 POLICIES = [{"policy": "SCHED_BATCH"}, {"policy": "SCHED_OTHER", "nice": 3}]
 
-# Ends this Python before the Nth of its calls that change anything.
-AFTER_THE_WIDENING = 0  # In place of N: at the first such call after a write of cpuset.cpus.
+# Ends this Python before one of its calls that change anything. The file `step` has its number,
+# or names a cpuset that must have been widened by then.
+AFTER_THE_WIDENING = "widened"
 _KILLER = """
 import posix, sys
 steps = {"write", "link", "rename", "unlink", "ftruncate", "sched_setaffinity", "fork", "execve"}
-def count(frame, event, function, left=[int(open("FOLDER/step").read() or -1) or 1e9]):
-    if event == "c_call" and function.__name__ in steps:
-        left[0] -= 1
-        if not left[0]:
-            sys.setprofile(None)
-            open("FOLDER/step", "w").close()
-            posix.kill(posix.getpid(), 9)
-        elif left[0] > 1e8 and frame.f_back.f_code.co_filename.endswith("cpuset.py"):
-            left[0] = 1
+wanted, seen = open("FOLDER/step").read().split(), []
+def is_due():
+    if wanted[1:]:
+        return posix.access(wanted[0], 0) and open(wanted[0]).read().startswith(wanted[1])
+    return wanted == [str(len(seen))]
+def count(frame, event, function):
+    if event == "c_call" and function.__name__ in steps and not seen.append(1) and is_due():
+        open("FOLDER/step", "w").close()
+        posix.kill(posix.getpid(), 9)
 sys.setprofile(count)
 """
 
@@ -177,6 +178,8 @@ def harm_by_kills(bed, runtime, offer, lists, steps):
             )
             stack.callback(box.remove)
             stack.callback(step_file.write_text, "")
+            if step == AFTER_THE_WIDENING:
+                step = f"{box.cpuset_dir}/cpuset.cpus {offer}"
             if lists[1:]:
                 box.start()
                 step_file.write_text(str(step))

@@ -94,15 +94,15 @@ def _isolated_partition(cgroup):
 
 
 @contextmanager
-def spinning(cpus, cgroup_dir=None, *, starve=True, throttle="-1"):
+def spinning(cpus, cgroup_dir=None, *, starve=True):
     """Run a SCHED_FIFO loop on each CPU. If `starve`, nothing makes it yield."""
     if not IS_GUEST:
         raise RuntimeError("real-time loops belong in the guest")
     servers = Path("/sys/kernel/debug/sched/fair_server")
-    sysctl = Path("/proc/sys/kernel/sched_rt_runtime_us")
-    limit = f"{throttle}\n" if starve or servers.exists() else "500000\n"
-    if sysctl.read_text() != limit:  # Once a fair server is off, a write may be EBUSY.
-        sysctl.write_text(limit)
+    throttle = Path("/proc/sys/kernel/sched_rt_runtime_us")
+    limit = "-1\n" if starve or servers.exists() else "500000\n"
+    if throttle.read_text() != limit:  # Once a fair server is off, a write may be EBUSY.
+        throttle.write_text(limit)
     for cpu in cpulist.parse(cpus) if starve and servers.exists() else ():
         (servers / f"cpu{cpu}/runtime").write_text("0")
     if cgroup_dir:

@@ -4,13 +4,13 @@ import ctypes
 import json
 import os
 import re
-import signal
 import struct
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
-from ocishim.node import procfs
+from ocishim.node import load, procfs
+from ocishim.node.host import Host
 
 from . import spinner
 from .bed import CGROUPS, SHOW_MASK, mask_of, mask_of_pid, ocishim, run, with_cgroups
@@ -124,18 +124,6 @@ def after_uninstall(bed, runtime, options):
         box.remove()
 
 
-def masks_of_children_after_the_same_list(bed, runtime, options):
-    """A temporary exec forks all through the update."""
-    with _shared(bed, runtime, "2-3", options, mode="temporary") as box:
-        command = ["sh", "-c", "while :; do sleep 600 & sleep 0.2; done"]
-        with spinning("2-3", box.cpuset_dir):
-            box.call(*box.engine_args(command), capture_output=False)
-            shell = int((box.bundle / "exec.pid").read_text())
-            box.set_cpus("2-3")
-            os.kill(shell, signal.SIGSTOP)
-            return {mask_of_pid(pid) for pid in procfs.children(shell)}
-
-
 def with_a_deadline_policy(bed, runtime, options, where):
     """Return an exec's status and output, bare and through the launcher; and the record."""
     RT_RUNTIME.write_text("950000")
@@ -176,21 +164,6 @@ def idle_probe_beside_deadline_threads(bed, runtime):
         return box.probe(timeout=60)
 
 
-def idle_probe_with_only_the_sysctl_for_relief(bed, runtime, options, cpu):
-    """Return its status, or "hung". Debian's 6.12 has no CONFIG_RT_GROUP_SCHED.
-
-    While the sysctl is set, the kernel won't switch off the fair server of an `isolcpus` CPU.
-    """
-    server = Path(f"/sys/kernel/debug/sched/fair_server/cpu{cpu}/runtime")
-    with (
-        bed.container(runtime, cpu, "definitive", "idle", options=options) as box,
-        ExitStack() as stack,
-    ):
-        stack.callback(server.write_text, server.read_text())
-        command = box.argv("exec", "--process", box.process_file(), box.id)
-        with spinning(cpu, box.cpuset_dir, throttle="950000"):
-            call = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-            try:
-                return call.wait(45)
-            except subprocess.TimeoutExpired:
-                return "hung"
+def relief_with_the_default_sysctl(cpu):
+    RT_RUNTIME.write_text("950000")
+    return load.relief(Host(), cpu)

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from ocishim.admin import tracer
 from ocishim.node import procfs
@@ -73,8 +73,11 @@ def testpmd(bed, runtime, cpus, cores, options, count):
 
 
 @contextmanager
-def _pod(bed, options, image, is_fixed):
-    """Yield the container, and a function that starts its poller and returns its pid."""
+def _watched(bed, options, image, is_fixed, *watch_options):
+    """Yield the container, a watch that is older than it, and the pid of its poller.
+
+    It owns only CPU 2: each loop of oslat's takes a large part of the emulator's time.
+    """
     if image == "oslat":
         cpus = '--cpu-list "$OCISHIM_CPUS"' if is_fixed else ""
         # Bare, too, it fails unless its main thread is given one of the container's CPUs.
@@ -82,41 +85,44 @@ def _pod(bed, options, image, is_fixed):
     else:
         command = ["sleep", "900"]
         run("cp", *spinner.command(), bed.rootfs / "bin/spin")
-    args = ("new-runc", "2-3", "definitive", "shared")
-    with bed.container(*args, options=options, edit=_image(command)) as box:
-
-        def start():
-            if image == "oslat":
-                return box.pid()
+    box = bed.prepare(
+        "new-runc", "2", "definitive", "shared", options=options, edit=_image(command)
+    )
+    with watching(box, "--json", *watch_options) as watch, ExitStack() as stack:
+        watch.await_value("doctor_findings")
+        stack.callback(box.remove)
+        box.start()
+        pid = box.pid()
+        if image == "exec":
             prefix = 'taskset -c "$OCISHIM_CPUS"' if is_fixed else ""
             box.call(*box.engine_args(["sh", "-c", f"exec {prefix} spin"]), capture_output=False)
-            return int((box.bundle / "exec.pid").read_text())
+            pid = int((box.bundle / "exec.pid").read_text())
+        yield box, watch, pid
 
-        yield box, start
+
+def _findings(box):
+    """Beside oslat's loops the emulator would take minutes. Throttled, they are runnable still."""
+    (box.cpuset_dir / "cpu.max").write_text("5000 100000")
+    return box.findings()
 
 
 def named_and_fixed(bed, options, image):
     """Return what watch and doctor say of an image as it comes, and with their fix."""
-    began = time.monotonic()
-    with _pod(bed, options, image, False) as (box, start), watching(box, "--json") as watch:
-        start()
+    with _watched(bed, options, image, False) as (box, watch, _):
+        began = time.monotonic()
         watch.await_value("busy_on_shared_cpu")
-        before = {"seconds": time.monotonic() - began, "findings": box.findings()}
+        before = {"seconds": time.monotonic() - began, "findings": _findings(box)}
         events = map(json.loads, watch.output().splitlines())
         before["lines"] = [event for event in events if event["event"] == "busy"]
         run("sh", "-c", re.search("on the node: (.*)", before["lines"][0]["mend"])[1])
         before["moved to"] = mask_of_pid(before["lines"][0]["pid"])
 
-    with _pod(bed, options, image, True) as (box, start):
-        if image == "oslat":  # Its start-up visits each CPU, and is no exec.
-            wait_for(lambda: _threads(box.pid())[2:], 120, "oslat's threads")
-        with watching(box, "--json", "--seconds", "900") as watch:
-            pid = start()
-            wait_for(lambda: any(one.cpu_ticks > 700 for one in _threads(pid)), 180, "the poller")
-            findings, summary = _FINDINGS & set(box.findings()), watch.summary()
+    with _watched(bed, options, image, True, "--seconds", "900") as (box, watch, pid):
+        wait_for(lambda: any(one.cpu_ticks > 700 for one in _threads(pid)), 180, "the poller")
+        findings, summary = _FINDINGS & set(_findings(box)), watch.summary()
         return before, {
-            "cpus": {one.cpu for one in _threads(pid) if one.cpu_ticks > 200 and one.state == "R"},
-            "intruders": [row for row in summary["intruders"] if row["kind"] == "task"],
+            "masks": {mask_of_pid(one.pid) for one in _threads(pid)},
+            "intruders": [row for row in summary["intruders"] if row["source"] in ("exec", "pod")],
             "busy": summary["busy"],
             "findings": findings,
         }
