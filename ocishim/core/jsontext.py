@@ -87,7 +87,7 @@ def _parts(text: str) -> tuple[list[tuple[str, str, str]], str]:
     """
     start = _skip_space(text, 0)
     has_keys, start, parts = text[start] == "{", start + 1, []
-    while text[at := _skip_space(text, start)] not in "]}":
+    while text[(at := _skip_space(text, start))] not in "]}":
         if text[at] == ",":
             start = at + 1
             continue

@@ -18,14 +18,17 @@ SHARED_VARIABLE = "OCISHIM_SHARED_CPUS"
 
 
 class Sharing:
-    def __init__(self, offer: Cpus = NO_CPUS, added: Cpus = NO_CPUS, why: str = "") -> None:
+    def __init__(
+        self, offer: Cpus = NO_CPUS, added: Cpus = NO_CPUS, why: str = "", own: Cpus = NO_CPUS
+    ) -> None:
         self.offer = offer  # As it was at `create`.
         self.added = added  # Not the workload's, even while the cpuset lacks them.
+        self.own = own  # As ocishim last saw them. Format 2 does not say.
         self.why = why  # A key of `unshared.CAUSES`, if the offer could not be taken up.
 
     def to_line(self) -> str:
         """This is a stored format: only add words to it."""
-        line = f"offer={render(self.offer)} added={render(self.added)}"
+        line = f"offer={render(self.offer)} added={render(self.added)} own={render(self.own)}"
         return f"{line} why={self.why}" if self.why else line
 
     @classmethod
@@ -33,9 +36,9 @@ class Sharing:
         words = {name: value for name, _, value in (word.partition("=") for word in line.split())}
         try:
             offer, added = cpulist.parse(words["offer"]), cpulist.parse(words["added"])
+            return cls(offer, added, words.get("why", ""), cpulist.parse(words.get("own", "")))
         except (KeyError, ValueError):
             return cls()
-        return cls(offer, added, words.get("why", ""))
 
 
 def can_share(own: Cpus, isolated: Cpus) -> bool:

@@ -46,9 +46,12 @@ class SharedCpus:
         if noted := self.notes.read(sharing.CHANGE_NOTE):
             self.finish(Change.from_json(noted))
         cpus, added = self.cpuset.cpus(), self.state.added
+        is_anothers_list = self.state.own not in (NO_CPUS, cpus - added)
         if added and self.cpuset.is_exclusive():
             self.withdraw("partition")
-        elif cpus & added and not sharing.can_share(cpus - added, self.isolated):
+        elif (
+            is_anothers_list and cpus & added and not sharing.can_share(cpus - added, self.isolated)
+        ):
             self.finish(self.begin(NO_CPUS), has_succeeded=True)  # They are its own now.
         else:
             self._refresh_view()
@@ -145,7 +148,7 @@ class SharedCpus:
         self.notes.replace(sharing.CHANGE_NOTE, change.to_json() + "\n")
 
     def _save(self, added: Cpus, why: str = "") -> bool:
-        self.state = Sharing(self.state.offer, added, why)
+        self.state = Sharing(self.state.offer, added, why, self.cpuset.cpus() - added)
         return self.notes.replace(sharing.NOTE, self.state.to_line() + "\n")
 
     def _restore_masks(self, change: Change) -> None:

@@ -121,6 +121,13 @@ def test_an_agent_that_writes_the_cpuset_is_the_cause(bed, runtime):
         assert (box.sharing(), box.probe()) == (SHARED, "1")
 
 
+def test_a_new_list_of_isolated_cpus_does_not_hand_the_shared_ones_to_the_workload(bed, runtime):
+    with shared(bed, runtime) as box:
+        bed.declare("quiet")
+        box.call("update", "--cpu-share", "512", box.id)
+        assert box.sharing() == SHARED
+
+
 def test_an_update_that_went_past_ocishim_is_followed_at_the_next_exec(bed, runtime):
     with shared(bed, runtime) as box:
         box.probe()

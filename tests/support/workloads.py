@@ -36,9 +36,15 @@ def _image(command):
 def testpmd_command(cores):
     file = "/sys/fs/cgroup/cpuset.cpus" if is_unified() else "/sys/fs/cgroup/cpuset/cpuset.cpus"
     given = {"from the cpuset file": f"-l $(cat {file})", "by default": ""}[cores]
-    eal = f"{given} --no-huge -m 96 --no-pci --vdev net_null0 --no-shconf --no-telemetry"
-    own = "--total-num-mbufs=2048 --stats-period 3600"
-    return ["sh", "-c", f"exec /usr/bin/dpdk-testpmd {eal} -- {own}"]
+    eal = f"{given} --no-huge -m 96 --no-pci --vdev net_ring0 --no-shconf --no-telemetry"
+    own = "--total-num-mbufs=4096 --stats-period 3600 --cmdline-file /dev/commands"
+    # Retrying on a full ring spins on `pause`, at which the emulator turns to its next CPU.
+    commands = r"set fwd txonly retry\nset burst tx delay 10000 retry 100\n"
+    return [
+        "sh",
+        "-c",
+        f"printf '{commands}' >/dev/commands; exec /usr/bin/dpdk-testpmd {eal} -- {own}",
+    ]
 
 
 def _threads(pid):

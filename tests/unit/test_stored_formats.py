@@ -106,7 +106,7 @@ def test_why_a_container_has_no_shared_cpus():
         *("unavailable", "partition", "rootless", "propagation"),
         *("view", "systemd", "refused", "uninstalled"),
     ):
-        assert Sharing.from_line(f"offer=1 added= why={why}").why == why and why in CAUSES
+        assert Sharing.from_line(f"offer=1 added= own=2-3 why={why}").why == why and why in CAUSES
 
 
 def test_a_change_that_was_cut_short():
