@@ -94,6 +94,13 @@ def test_a_deadline_task_runs_as_it_does_bare(guest, bed, runtime, where, status
     assert (ours, bare[0], "SCHED_DEADLINE" in reason) == (bare, status, True)
 
 
+@pytest.mark.parametrize("runtime", ["new-runc"], indirect=True)
+def test_a_cpuset_that_systemd_would_not_know_of_is_not_widened(guest, bed, runtime):
+    before, finding, after = guest.run(sharers.while_systemctl_fails, bed, runtime, OFFER)
+    assert (before, after) == (("2-3", {"2-3"}, "2-3"), ("1-3", {"2-3"}, "2-3"))
+    assert "systemctl could not" in finding["problem"]
+
+
 def test_a_kernel_without_rt_group_sched_does_not_throttle(guest):
     assert guest.run(sharers.relief_with_the_default_sysctl, 3) == "the fair server"
 

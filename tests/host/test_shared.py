@@ -270,6 +270,19 @@ def test_doctor_sees_a_definitive_command_that_an_update_has_set_free(bed, runti
             os.kill(pid, signal.SIGKILL)
 
 
+@pytest.mark.alone
+def test_a_command_that_stays_busy_on_the_containers_cpus_is_the_workload(bed):
+    with bed.container("crun", "0-1", "definitive", options=("--isolated", "0-1")) as box:
+        command = ["taskset", "-c", "0-1", "sh", "-c", "while :; do :; done"]
+        box.call(*box.engine_args(command), capture_output=False)
+        pid = int((box.bundle / "exec.pid").read_text())
+        wait_for(lambda: mask_of_pid(pid) == "0-1")
+        assert "exec-roams" not in box.findings()
+        os.kill(pid, signal.SIGSTOP)
+        assert "exec-roams" in box.findings()
+        os.kill(pid, signal.SIGKILL)
+
+
 def test_install_refuses_what_can_not_be_shared(bed, tmp_path):
     for args, words in (
         (["--shared-cpus", "0-1"], "CPU 0 is isolated by nohz_full"),

@@ -72,38 +72,45 @@ def test_the_shell_leaves_to_python_each_create_that_python_would_change(
     assert not has_hook(decoy.bundle / "config.json")
 
 
-@pytest.fixture
-def sharer(node):
-    """A container that owns CPUs 4-5 and has been given CPU 0."""
-    box = node.container(node.launcher("runc 1.4.1", **OFFER), "0,4-5", "definitive", "shared")
+def sharer(node, version="runc 1.4.1", id=None):
+    """Return a container that owns CPUs 4-5 and has been given CPU 0."""
+    box = node.container(node.launcher(version, **OFFER), "0,4-5", "definitive", "shared", id=id)
     node.write(f"sys/fs/cgroup/{box.id}/cpuset.cpus", "0,4-5")
     node.write("sys/fs/cgroup/cpuset.cpus.effective", "0-7")
     (box.state_dir / "ocishim.shared").write_text("offer=0 added=0\n")
     return box
 
 
-@pytest.mark.parametrize(
-    "shape",
-    [
-        ["--cpuset-cpus", "4", "ID"],
-        ["--cpu-share", "4", "--cpuset-cpus=4", "ID"],
-        ["ID", "--cpuset-cpus", "4"],
-        ["--cpuset-cpus", "4", "--", "ID"],
-    ],
+@settings(max_examples=40)
+@given(
+    st.sampled_from(["runc 1.4.1", "crun 1.27"]), st.sampled_from(["c", ".c", "update"]), st.data()
 )
-def test_a_value_that_is_another_containers_id_does_not_hide_an_update(node, sharer, shape):
-    node.container(sharer.launcher, "1", id="4")
-    args = ["--root", str(node.root), "update", *(word.replace("ID", sharer.id) for word in shape)]
-    assert any(word.endswith("0,4") for word in sharer.call(args).args)
+def test_the_shell_leaves_to_python_each_update_that_python_would_change(
+    shared_node, version, id, data
+):
+    """Each flag's value is the id of a container that has no shared CPUs."""
+    shared_node.reset()
+    box = sharer(shared_node, version, id)
+    shared_node.container(box.launcher, "1", id="4")
+    (shared_node.folder / "4").write_text('{"cpu":{"cpus":"4"}}')
+    lists = [["--cpuset-cpus", "4"], ["--cpuset-cpus=4"], ["--resources", "4"], ["-r", "4"]]
+    flags = data.draw(st.sampled_from([[], ["--cpu-share", "4"]])) + data.draw(
+        st.sampled_from(lists)
+    )
+    shapes = [[*flags, id], [*flags, "--", id]]
+    if version.startswith("runc"):
+        shapes.append([id, *flags])
+    args = ["--root", str(shared_node.root), "update", *data.draw(st.sampled_from(shapes))]
+    assert box.call(args, cwd=shared_node.folder).args != args
 
 
 @pytest.mark.parametrize("text", ['{"cpu": {"cpus": "4"}} and more', '{"cpu": {"cpus": 4 4', "x"])
-def test_an_update_from_a_pipe_that_stays_open(node, sharer, text):
-    reader, writer = os.pipe()
+def test_an_update_from_a_pipe_that_stays_open(node, text):
+    box, (reader, writer) = sharer(node), os.pipe()
     with open(reader), open(writer, "w") as pipe:
         print(text, end="", file=pipe, flush=True)
-        args = ["--root", str(node.root), "update", "-r", "-", sharer.id]
-        assert sharer.call(args, stdin=reader, timeout=30).args == args
+        args = ["--root", str(node.root), "update", "-r", "-", box.id]
+        assert box.call(args, stdin=reader, timeout=30).args == args
 
 
 @pytest.mark.parametrize(

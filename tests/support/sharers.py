@@ -9,7 +9,7 @@ import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
-from ocishim.node import load, procfs
+from ocishim.node import files, load, procfs
 from ocishim.node.host import Host
 
 from . import spinner
@@ -28,17 +28,21 @@ def _shared(bed, runtime, cpus, options, edit=None, mode="definitive", **more):
     return bed.container(runtime, cpus, mode, "shared", options=options, edit=edit, **more)
 
 
-def through_updates(bed, runtime, options, layout, lists, *, with_systemd=False):
-    """Return `Box.sharing` after the create with the first list, and after each update."""
-
+def _prepare(bed, runtime, cpus, options, layout, *, with_systemd):
     def edit(config):
         if with_systemd:
             name = config["linux"]["cgroupsPath"][-12:]
             config["linux"]["cgroupsPath"] = f"test-pod.slice:test:{name}"
 
     edit = with_cgroups(layout, edit)
-    box = bed.prepare(runtime, lists[0], "definitive", "shared", options=options, edit=edit)
+    box = bed.prepare(runtime, cpus, "definitive", "shared", options=options, edit=edit)
     box.flags = ["--systemd-cgroup"] if with_systemd else []
+    return box
+
+
+def through_updates(bed, runtime, options, layout, lists, *, with_systemd=False):
+    """Return `Box.sharing` after the create with the first list, and after each update."""
+    box = _prepare(bed, runtime, lists[0], options, layout, with_systemd=with_systemd)
     try:
         box.start()
         seen = []
@@ -51,6 +55,21 @@ def through_updates(bed, runtime, options, layout, lists, *, with_systemd=False)
         return seen
     finally:
         box.remove()
+
+
+def while_systemctl_fails(bed, runtime, options):
+    """Return `Box.sharing`, doctor's finding, and the former after an update with systemctl."""
+    box = _prepare(bed, runtime, "2-3", options, "namespace", with_systemd=True)
+    with ExitStack() as stack:
+        stack.callback(box.remove)
+        run("mount", "--bind", "/bin/false", systemctl := files.program("systemctl"))
+        try:
+            box.start()
+        finally:
+            run("umount", systemctl)
+        state, finding = box.sharing(), box.findings()["shared-cpus-missing"]
+        box.set_cpus("2-3")
+        return state, finding, box.sharing()
 
 
 def pinned_and_unpinned(bed, runtime, options, old, new):
