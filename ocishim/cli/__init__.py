@@ -83,9 +83,10 @@ def _check_verb(args: list[str]) -> None:
 
 
 def _serve_as_runtime(args: list[str]) -> NoReturn:
-    from ..admin import discover, tools
     from ..core.runtimes import Identity, Runtime
     from ..core.settings import Settings
+    from ..inventory import discover
+    from ..launchers import tools
     from ..shim import invocation, log, main
 
     if sys.getfilesystemencoding() != "utf-8":

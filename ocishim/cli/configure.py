@@ -7,11 +7,12 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from ..admin import discover, launcher
-from ..admin.engines import crio, docker, podman, rewrite
-from ..admin.engines.containerd import advice, config, distributions, plan
-from ..admin.engines.containerd.change import Change
+from ..engines import crio, docker, podman, rewrite
+from ..engines.containerd import advice, config, distributions, plan
+from ..engines.containerd.change import Change
 from ..errors import Refusal, quoted
+from ..inventory import discover
+from ..launchers import launcher
 from ..node.host import Host
 from . import options
 

@@ -8,11 +8,11 @@ import textwrap
 from dataclasses import asdict
 from pathlib import Path
 
-from ..admin import doctor
-from ..admin.doctor.finding import ERROR, NOTE, WARNING
-from ..admin.engines import crio
-from ..admin.engines.containerd import distributions
+from .. import doctor
 from ..cpulist import render
+from ..doctor.finding import ERROR, NOTE, WARNING
+from ..engines import crio
+from ..engines.containerd import distributions
 from ..errors import Refusal
 from ..node.host import Host
 from . import cpumap, options

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from .. import heuristic
-from ..admin import discover, launcher, outlook
-from ..admin.outlook import Outlook
 from ..core import decide, request, sharing
 from ..core.facts import Isolation, Machine
 from ..core.masks import Plan
 from ..core.settings import Settings
 from ..cpulist import Cpus, render
+from ..inventory import discover, outlook
+from ..inventory.outlook import Outlook
+from ..launchers import launcher
 from ..node import gather
 from ..node.host import SOURCES, Host
 from . import cpumap, options

@@ -9,14 +9,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from .. import heuristic
-from ..admin import command, discover, install, launcher, tools
-from ..admin.launcher import Launcher
 from ..core.request import EXEC_CPUS, MODES
 from ..core.settings import DEFAULT_SOURCES, Settings
 from ..cpulist import render
 from ..errors import Refusal
+from ..inventory import discover
+from ..launchers import launcher, tools
+from ..launchers.launcher import Launcher
 from ..node import gather
 from ..node.host import SOURCES, Host
+from ..setup import command, install
 from . import options
 
 

@@ -14,10 +14,10 @@ import sys
 import time
 from pathlib import Path
 
-from ..admin.engines.containerd import distributions
-from ..admin.installer.cluster import Cluster
-from ..admin.installer.steps import Orders, Steps, Waiting
+from ..engines.containerd import distributions
 from ..errors import Refusal, quoted
+from ..kubernetes.cluster import Cluster
+from ..kubernetes.steps import Orders, Steps, Waiting
 from . import install, options
 
 DEFAULTS = ["--prefix", "/opt/ocishim", "--name", "ocishim-runtime"]

@@ -6,11 +6,12 @@ import json
 from typing import Any
 
 from .. import heuristic
-from ..admin import discover, launcher, survey
-from ..admin.doctor import launchers
-from ..admin.outlook import Outlook
 from ..cpulist import render
+from ..doctor import launchers
 from ..errors import printable
+from ..inventory import discover, survey
+from ..inventory.outlook import Outlook
+from ..launchers import launcher
 from ..node.host import Host
 from . import options
 

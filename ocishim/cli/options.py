@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import NoReturn
 
 from .. import cpulist
-from ..admin import discover, launcher, outlook
-from ..admin.engines.containerd import distributions
 from ..core.settings import Settings
+from ..engines.containerd import distributions
 from ..errors import Refusal, quoted
+from ..inventory import discover, outlook
+from ..launchers import launcher
 from ..node.container import Container
 from ..node.host import SOURCES, Host
 

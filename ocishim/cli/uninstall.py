@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import sys
 
-from ..admin import discover, install
 from ..errors import Refusal
+from ..inventory import discover
+from ..setup import install
 from . import options
 
 

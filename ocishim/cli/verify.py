@@ -8,10 +8,11 @@ import signal
 import sys
 from typing import Any
 
-from ..admin import discover, outlook, probe, tracer, verify
 from ..cpulist import Cpus, render
 from ..errors import Refusal
+from ..inventory import discover, outlook
 from ..node.host import Host
+from ..noise import probe, tracer, verify
 from . import options
 
 

@@ -12,12 +12,13 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from ..admin import atomic, launcher, watch
-from ..admin.watch import metrics
-from ..admin.watch.checkup import Checkup
-from ..admin.watch.scope import Wishes
 from ..errors import Refusal, quoted
+from ..launchers import atomic, launcher
 from ..node.host import Host
+from ..noise import watch
+from ..noise.watch import metrics
+from ..noise.watch.checkup import Checkup
+from ..noise.watch.scope import Wishes
 from . import options, watchlog, watchtable
 
 TEXTFILE_SECONDS = 5
@@ -109,7 +110,7 @@ def _publisher(
         return metrics.text(one, checkup.findings)
 
     if given.listen:
-        from ..admin.watch import server  # Only this needs Python's HTTP modules.
+        from ..noise.watch import server  # Only this needs Python's HTTP modules.
 
         stack.enter_context(server.serving(given.listen, render))
     file = _Textfile(given.textfile, render) if given.textfile else None

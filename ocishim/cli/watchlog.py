@@ -7,13 +7,13 @@ import time
 from collections import deque
 from typing import Any
 
-from ..admin.busy import OnSharedCpu
-from ..admin.watch import Turn, Watch
-from ..admin.watch.ledger import Sum, Wait
-from ..admin.watch.lineage import Call
-from ..admin.watch.who import MENDS, Label, Who
 from ..cpulist import render
 from ..errors import quoted
+from ..inventory.busy import OnSharedCpu
+from ..noise.watch import Turn, Watch
+from ..noise.watch.ledger import Sum, Wait
+from ..noise.watch.lineage import Call
+from ..noise.watch.who import MENDS, Label, Who
 
 Record = dict[str, Any]
 KEPT = 1000  # Of execs, and of hung tasks, for the last object.

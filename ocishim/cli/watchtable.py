@@ -8,12 +8,12 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ..admin.busy import OnSharedCpu
-from ..admin.watch import Turn, Watch
-from ..admin.watch.ledger import Sum, Wait
-from ..admin.watch.who import MENDS, TASK, Label, Who
 from ..errors import printable
+from ..inventory.busy import OnSharedCpu
 from ..node.host import Host
+from ..noise.watch import Turn, Watch
+from ..noise.watch.ledger import Sum, Wait
+from ..noise.watch.who import MENDS, TASK, Label, Who
 from . import cpumap
 from .cpumap import CpuMap
 

@@ -6,9 +6,9 @@ import re
 import pytest
 
 from ocishim import __version__, heuristic
-from ocishim.admin.engines.containerd import distributions
 from ocishim.cli import install
 from ocishim.core.request import MODES
+from ocishim.engines.containerd import distributions
 
 from ..conftest import require
 from ..support.bed import run

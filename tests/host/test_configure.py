@@ -9,7 +9,7 @@ import pytest
 import tomllib
 
 from ocishim import cli
-from ocishim.admin.engines.containerd import config
+from ocishim.engines.containerd import config
 
 from ..conftest import require
 from ..support.bed import ocishim, run

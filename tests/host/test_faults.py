@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from ocishim.admin import launcher as launchers
 from ocishim.core.request import MODES
+from ocishim.launchers import launcher as launchers
 from ocishim.node import files
 
 from ..support.bed import SHOW_MASK, mask_of, ocishim, process_spec, run

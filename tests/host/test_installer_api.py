@@ -8,9 +8,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from ocishim.admin.installer import cluster
-from ocishim.admin.installer.steps import Orders, Steps
 from ocishim.errors import Refusal
+from ocishim.kubernetes import cluster
+from ocishim.kubernetes.steps import Orders, Steps
 
 from ..support.bed import run
 

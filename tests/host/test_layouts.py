@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import tomllib
 
-from ocishim.admin.engines.containerd import config, cri, distributions, dump
+from ocishim.engines.containerd import config, cri, distributions, dump
 
 from ..support.bed import ocishim, run
 from ..support.configs import RUNTIMES, SYSTEMD, V3, Node, on

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from ocishim.admin import launcher as launchers
+from ocishim.launchers import launcher as launchers
 from ocishim.node import procfs
 
 from ..support.bed import SHOW_MASK, mask_of, ocishim, run

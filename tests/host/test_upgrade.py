@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ocishim import __version__
-from ocishim.admin import launcher as launchers
+from ocishim.launchers import launcher as launchers
 
 from ..support.bed import ocishim, with_cgroups
 from ..support.parts import RUNTIMES

@@ -12,8 +12,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from ocishim.admin.watch import ledger, server
 from ocishim.node import procfs
+from ocishim.noise.watch import ledger, server
 
 from ..conftest import require
 from ..support.bed import in_pod, ocishim, run

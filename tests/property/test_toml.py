@@ -5,8 +5,8 @@ import tomllib
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ocishim.admin.engines import toml
-from ocishim.admin.engines.containerd import edit
+from ocishim.engines import toml
+from ocishim.engines.containerd import edit
 
 scalars = (
     st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.text() | st.sampled_from([1.5, 1e30])

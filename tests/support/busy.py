@@ -8,8 +8,8 @@ import tempfile
 import time
 from contextlib import ExitStack, contextmanager
 
-from ocishim.admin import tracer
 from ocishim.node import files, procfs
+from ocishim.noise import tracer
 
 from .bed import in_pod, mask_of_pid, ocishim, run
 from .parts import BUSYBOX, PYTHON, wait_for

@@ -6,8 +6,8 @@ import shutil
 import pytest
 import tomllib
 
-from ocishim.admin.engines.containerd import config
 from ocishim.core.request import EXEC_CPUS, TRANSITION
+from ocishim.engines.containerd import config
 
 from ..conftest import require
 from .bed import ocishim, run

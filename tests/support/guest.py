@@ -16,8 +16,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ocishim.admin.tracer import EVENTS
-from ocishim.admin.watch.feed import OF_CPUS, OF_LIVES
+from ocishim.noise.tracer import EVENTS
+from ocishim.noise.watch.feed import OF_CPUS, OF_LIVES
 
 from . import scenes
 from .bed import run

@@ -8,8 +8,8 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ocishim.admin import tracer
 from ocishim.node import procfs
+from ocishim.noise import tracer
 
 from .bed import SHOW_MASK, in_pod, mask_of, polling, run
 from .busy import cpus_used, follow

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from statistics import mean, median
 
 from ocishim import cpulist
-from ocishim.admin import tracer
+from ocishim.noise import tracer
 
 from . import nudge
 from .bed import polling, reap

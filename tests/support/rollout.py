@@ -11,9 +11,10 @@ from functools import cache
 from pathlib import Path
 
 from ocishim import cpulist
-from ocishim.admin import launcher, tracer
 from ocishim.core.request import EXEC_CPUS
+from ocishim.launchers import launcher
 from ocishim.node import procfs
+from ocishim.noise import tracer
 
 from . import workloads
 from .bed import SHOW_MASK, annotations, mask_of, mask_of_pid, run

@@ -13,8 +13,8 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from ocishim import cpulist
-from ocishim.admin import tracer
 from ocishim.node import procfs
+from ocishim.noise import tracer
 from ocishim.shim import gate
 
 from . import spinner

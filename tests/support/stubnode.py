@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ocishim import cpulist
-from ocishim.admin import install
+from ocishim.setup import install
 
 from .bed import annotations, process_spec, run
 from .parts import PYTHON

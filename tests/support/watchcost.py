@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-from ocishim.admin.watch.checkup import EVERY_SECONDS
 from ocishim.node import procfs
+from ocishim.noise.watch.checkup import EVERY_SECONDS
 
 from . import nudge
 from .bed import run

@@ -6,8 +6,8 @@ import re
 import time
 from contextlib import ExitStack, contextmanager
 
-from ocishim.admin import tracer
 from ocishim.node import procfs
+from ocishim.noise import tracer
 
 from . import spinner
 from .bed import in_pod, is_unified, mask_of_pid, run, with_cgroups

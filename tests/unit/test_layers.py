@@ -7,7 +7,8 @@ import pytest
 
 from ..support.parts import CHECKOUT
 
-LAYERS = ["core", "node", "shim", "admin", "cli"]
+LAYERS = ["core", "node", "shim", "launchers", "engines", "inventory", "setup", "doctor"]
+LAYERS += ["noise", "kubernetes", "cli"]
 # Built into Python, or small C modules. Each of the rest costs a probe milliseconds.
 LEAN = {"__future__", "_ctypes", "_json", "_signal", "posix", "sys", "time"}
 LEAN |= {"fcntl", "mmap", "select"}
@@ -41,6 +42,7 @@ def imports(nodes, source):
 def test_imports(source):
     nodes = list(walk(ast.parse((CHECKOUT / "ocishim" / source).read_text())))
     own, names = rank(source.split("/")), list(imports(nodes, source))
+    assert own >= 0 or "/" not in source, "a folder that is no layer"
     assert not [name for name in names if name[0] == "ocishim" and rank(name[1:]) > own]
 
     foreign = {name[0] for name in names} - {"ocishim"}

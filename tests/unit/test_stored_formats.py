@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from ocishim.admin import launcher
-from ocishim.admin.engines import crio
-from ocishim.admin.engines.containerd import edit
 from ocishim.core import bundle
 from ocishim.core.resize import Change
 from ocishim.core.sharing import Sharing
 from ocishim.core.unshared import CAUSES
+from ocishim.engines import crio
+from ocishim.engines.containerd import edit
+from ocishim.launchers import launcher
 from ocishim.shim import record
 
 LAUNCHER_1 = (

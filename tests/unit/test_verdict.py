@@ -1,6 +1,6 @@
-from ocishim.admin import tracer
-from ocishim.admin.probe import Probe
-from ocishim.admin.verify import judge
+from ocishim.noise import tracer
+from ocishim.noise.probe import Probe
+from ocishim.noise.verify import judge
 
 
 def line(name, pid, cpu, time, event):

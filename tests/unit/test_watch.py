@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ocishim.admin.watch import feed, ledger, ring, who
-from ocishim.admin.watch.commands import Command
-from ocishim.admin.watch.ledger import Ledger, Sum, Wait
-from ocishim.admin.watch.lineage import Call
-from ocishim.admin.watch.who import Label, Who
 from ocishim.cli.cpumap import CpuMap
 from ocishim.cli.watchtable import Picture
+from ocishim.noise.watch import feed, ledger, ring, who
+from ocishim.noise.watch.commands import Command
+from ocishim.noise.watch.ledger import Ledger, Sum, Wait
+from ocishim.noise.watch.lineage import Call
+from ocishim.noise.watch.who import Label, Who
 
 FORMAT = """name: e
 ID: 7

@@ -1,0 +1,81 @@
+"""Whether CRI-O starts with a launcher's handler, and its pods keep what they had."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..core.request import PATTERNS
+from ..engines import crio
+from ..engines.toml import Table
+from ..errors import Refusal, printable
+from ..launchers import tools
+from ..launchers.launcher import Launcher
+from ..node.host import Host
+from .finding import ERROR, NOTE, WARNING, Finding
+
+_AGAIN = "Run ocishim configure crio --write, and restart CRI-O."
+
+
+def handlers(main: Path, launchers: list[Launcher]) -> dict[str, Table]:
+    """Return those that name a launcher. Raises Refusal."""
+    names = {one.path.name for one in launchers} - {"runc", "crun"}
+    found = crio.Config.load(main).runtime["runtimes"].items()
+    programs = ((name, one, Path(str(one.get("runtime_path"))).name) for name, one in found)
+    return {name: one for name, one, p in programs if p in names or p.startswith("ocishim")}
+
+
+def check(host: Host, main: Path, ours: dict[str, Table]) -> Iterator[Finding]:
+    config = crio.Config.load(main)
+    for name, table in ours.items():
+        label = f"CRI-O's handler {printable(name)}"
+        for problem in _damage(host, config, table):
+            consequence = "CRI-O does not start, or its pods don't pass through ocishim."
+            yield Finding("crio-handler-broken", ERROR, f"{label} {problem}", consequence, _AGAIN)
+        if table.get("monitor_exec_cgroup") == "container":
+            yield Finding(
+                "crio-monitor-joins",
+                ERROR if config.runtime.get("infra_ctr_cpuset") else WARNING,
+                f'{label} has monitor_exec_cgroup = "container"',
+                "With infra_ctr_cpuset, a probe's conmon and runtime start on the workload's CPUs.",
+                "Remove that key, and restart CRI-O.",
+            )
+        if table.get("exec_cpu_affinity"):
+            yield Finding(
+                "crio-exec-affinity",
+                NOTE,
+                f"{label} has exec_cpu_affinity",
+                "It acts only in pods that get CRI-O's high-performance tuning. There it sets "
+                "execCPUAffinity, which wins over ocishim's annotations.",
+                "",
+            )
+        if lost := _lost_annotations(config, name, table):
+            problem = f"{label} lacks the allowed_annotations {printable(', '.join(lost))}"
+            consequence = "Its pods lose the tuning that they ask for with those."
+            yield Finding("crio-handler-differs", WARNING, problem, consequence, _AGAIN)
+
+
+def _damage(host: Host, config: crio.Config, table: Table) -> Iterator[str]:
+    if table.get("inherit_default_runtime") or table.get("platform_runtime_paths"):
+        yield "has inherit_default_runtime or platform_runtime_paths, which replace runtime_path"
+    if any(key in PATTERNS for key in table.get("allowed_annotations", [])):
+        yield "has an annotation of ocishim's in allowed_annotations"
+    if host.sysroot:  # A sosreport has no programs in it.
+        return
+    monitor = config.runtime.get("conmon") or table.get("monitor_path")
+    for path in filter(None, [table["runtime_path"], monitor]):
+        if not os.path.exists(str(path)):
+            yield f"names {printable(str(path))}, which does not exist"
+    needs_conmon = table.get("runtime_type", "") in ("", "oci")
+    if needs_conmon and not monitor and not tools.programs("conmon", tools.SYSTEM_PATH):
+        yield "has no monitor_path, and conmon is not on PATH"
+
+
+def _lost_annotations(config: crio.Config, name: str, table: Table) -> list[str]:
+    try:
+        model = config.handler(config.model_of(name) or config.default_name)
+    except Refusal:
+        return []
+    allowed = table.get("allowed_annotations", [])
+    return [str(key) for key in model.get("allowed_annotations", []) if key not in allowed]

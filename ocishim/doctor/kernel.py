@@ -1,0 +1,140 @@
+"""Isolation on the boot line, and what this kernel and runtime can promise."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..core import bootline
+from ..core.facts import Isolation
+from ..core.kernels import remembers_affinity, version_of
+from ..core.runtimes import Runtime
+from ..cpulist import Cpus, render
+from ..errors import quoted
+from ..node.host import CPU_DIR, SOURCES, Host
+from .finding import ERROR, NOTE, WARNING, Finding
+
+# "sched/fair: Fix unfairness caused by missing load decay" is in 5.13.
+UNFAIR_FROM, UNFAIR_UNTIL = (4, 8), (5, 13)
+
+
+def isolation(host: Host, sources: list[Isolation], isolated: Cpus) -> Iterator[Finding]:
+    line = host.fixed("/proc/cmdline")
+    names = list(dict.fromkeys(source.name for source in sources if source.name in SOURCES))
+    given = [value for value in bootline.values(line, "nohz_full") if value]
+    asked = bootline.nohz_full(line, host.possible)
+    in_force = host.cpus(f"{CPU_DIR}/nohz_full")
+    idle = "No CPU counts as isolated, so ocishim leaves every exec alone."
+    if given and not asked:
+        yield Finding(
+            "nohz-full-rejected",
+            WARNING if isolated else ERROR,
+            f"the kernel takes no CPU from nohz_full={quoted(given[0])}",
+            "The CPUs that it was meant to name keep their tick." if isolated else idle,
+            f"Write a list within {render(host.possible)} on the boot line, and reboot.",
+        )
+    elif not isolated:
+        yield Finding(
+            "nohz-full-missing",
+            ERROR,
+            f"no CPU is isolated by {' or '.join(names) or 'the list that was given'}",
+            idle,
+            "Boot with nohz_full=LIST, name other sources with ocishim install --isolated-from, "
+            "or give it the kubelet's reservedSystemCPUs as --housekeeping LIST.",
+        )
+    # The kernel may keep its boot CPU out of the list.
+    if asked and in_force not in (asked, asked - {0} or asked):
+        yield Finding(
+            "nohz-full-not-in-force",
+            WARNING,
+            f"nohz_full={render(asked)} is asked for, but {render(in_force) or 'none'} is in force",
+            "ocishim follows the boot line, but the tick still disturbs those CPUs.",
+            "Use a kernel with CONFIG_NO_HZ_FULL; look for 'Housekeeping' in its log.",
+        )
+    for value in bootline.rejected_isolcpus(line, host.possible)[:1]:
+        yield Finding(
+            "isolcpus-rejected",
+            WARNING,
+            f"the kernel rejects isolcpus={quoted(value)}",
+            "It ignores the whole parameter, so the scheduler and interrupts still use those CPUs.",
+            f"Write flags, a comma and a list within {render(host.possible)}, as in "
+            "isolcpus=domain,managed_irq,2-7, and reboot.",
+        )
+    for source in SOURCES:
+        cpus = host.isolation(source).cpus
+        if missed := cpus - isolated:
+            yield Finding(
+                f"{source.replace('_', '-')}-differs",
+                WARNING,
+                f"{source} isolates CPU {render(missed)}, which ocishim does not count",
+                "ocishim takes them for housekeeping CPUs, and may send execs there.",
+                f"Run ocishim install --isolated-from {','.join([*names, source])}.",
+            )
+        elif source == "isolcpus" and cpus and isolated - cpus:
+            yield Finding(
+                "isolcpus-differs",
+                WARNING,
+                f"isolcpus leaves out the isolated CPU {render(isolated - cpus)}",
+                "Outside a partition, the scheduler may move a temporary exec there.",
+                "Give both the same list, or run ocishim install --isolated-from isolcpus.",
+            )
+
+
+def fairness(host: Host) -> Iterator[Finding]:
+    if UNFAIR_FROM <= version_of(host.release())[:2] < UNFAIR_UNTIL:
+        yield Finding(
+            "cfs-unfairness",
+            WARNING,
+            f"Linux {host.release()} may keep a task's old load after a cpuset move",
+            "Containers of equal weight whose execs share a CPU can get very unequal parts of it.",
+            "Use 5.13 or later, or check that your kernel has the backport of "
+            "'sched/fair: Fix unfairness caused by missing load decay'.",
+        )
+
+
+def promise(host: Host, runtime: Runtime, isolated: Cpus) -> Iterator[Finding]:
+    if not runtime.reads_affinity and runtime.resets_affinity:
+        yield Finding(
+            "runtime-limited",
+            WARNING,
+            f"{runtime} resets an exec's mask, and ignores execCPUAffinity",
+            "definitive acts as temporary.",
+            "Use runc 1.3 or later.",
+        )
+    elif runtime.reads_affinity and max(isolated, default=0) > runtime.highest_cpu:
+        yield Finding(
+            "runtime-limited",
+            WARNING,
+            f"{runtime} can't be given CPUs above {runtime.highest_cpu}",
+            "Execs on higher CPUs enter safely, but may get the other transition.",
+            "Keep annotated containers below that, or use runc 1.3 or later up to CPU 1023.",
+        )
+    if runtime.may_miss_exit:
+        yield Finding(
+            "runtime-may-hang",
+            NOTE,
+            f"{runtime} can miss the end of a short command, with or without ocishim",
+            "On a busy node an exec without --detach, as CRI-O makes for kubectl exec, may never "
+            "return. Probes and containerd's execs are detached.",
+            "Use runc 1.3.6, or 1.4.2 or later.",
+        )
+    if not isolated:
+        return
+    line = host.fixed("/proc/cmdline")
+    unbalanced = bootline.unbalanced(line, host.possible) | host.cpus(f"{CPU_DIR}/isolated")
+    unbalanced |= host.isolation("partition").cpus
+    mend = f"Boot with isolcpus=domain,{render(isolated)}, or make those an isolated partition."
+    if bootline.rejected_isolcpus(line, host.possible):
+        mend = "Correct the isolcpus= that the kernel rejects."
+    roams = "with temporary the scheduler may use the whole cpuset once the command runs."
+    if isolated <= unbalanced:
+        consequence, mend = "In both modes no isolated CPU but the eligible one is touched.", ""
+    elif remembers_affinity(host.release()):
+        consequence = f"definitive touches no isolated CPU but the eligible one; {roams}"
+    elif host.is_unified and runtime.clones_into_cgroup:
+        consequence = (
+            "This runc starts each exec inside the cpuset, so in both modes all of its start-up "
+            f"may run on any isolated CPU of the container; {roams}"
+        )
+    else:
+        consequence = f"definitive has a short window as the exec joins the cpuset; {roams}"
+    yield Finding("promise", NOTE, f"{runtime} on Linux {host.release()}", consequence, mend)

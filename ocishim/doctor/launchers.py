@@ -1,0 +1,141 @@
+"""Whether an installed launcher is whole, current, and safe to run as root."""
+
+from __future__ import annotations
+
+import json
+import os
+import stat
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from .. import __version__
+from ..core.request import TRANSITION
+from ..core.runtimes import Runtime
+from ..errors import Refusal
+from ..inventory import outlook
+from ..launchers.launcher import Launcher
+from ..node import binary
+from ..node.host import Host
+from ..setup import install
+from .finding import ERROR, WARNING, Finding
+
+_REINSTALL = "Run ocishim install --refresh, or install again with the same options."
+_SELFTEST = str(Path(__file__).with_name("selftest.py"))
+
+
+def missing(host: Host) -> Finding:
+    return Finding(
+        "launcher-missing",
+        WARNING if host.sysroot else ERROR,  # A sosreport does not collect it.
+        "no launcher was found",
+        "Without one, no exec passes through ocishim.",
+        "Run ocishim install, or name the launcher with --launcher.",
+    )
+
+
+def broken(problem: str) -> Finding:
+    return Finding("launcher-broken", ERROR, problem, "Execs run unplaced, or fail.", _REINSTALL)
+
+
+def runtime_of(host: Host, launcher: Launcher) -> Runtime | None:
+    """Return the launcher's runtime; None if it does not run."""
+    with suppress(Refusal):
+        return outlook.current_runtime(host, launcher.settings)
+    return None
+
+
+def check(
+    host: Host, launcher: Launcher, runtime: Runtime | None, *, compiles: bool = True
+) -> Iterator[Finding]:
+    """`compiles`: also compare each .pyc file with its source, which takes most of the time."""
+    if host.sysroot:  # Nothing from another machine is run, and its file modes are lost.
+        problems, changes = [], []
+    else:
+        problems = list(_damage(launcher, runtime, compiles))
+        changes = [] if problems else list(_changes(launcher, runtime))
+        yield from _exposure(launcher)
+    if launcher.version != __version__:
+        changes = [f"is from ocishim {launcher.version}, not {__version__}"]
+    yield from (broken(f"{launcher.path}: {problem}") for problem in problems)
+    for change in changes:
+        yield Finding(
+            "launcher-stale",
+            WARNING,
+            f"{launcher.path} {change}",
+            "It works, but may be slower or lack fixes.",
+            _REINSTALL,
+        )
+
+
+def _damage(launcher: Launcher, runtime: Runtime | None, compiles: bool) -> Iterator[str]:
+    library, settings = Path(launcher.library), launcher.settings
+    if runtime is None:
+        yield f"its runtime {settings.runtime_path} does not run"
+    elif not runtime.is_supported or runtime.kind != settings.kind:
+        yield f"its runtime {settings.runtime_path} is now {runtime}, which it can't serve"
+    if not os.access(launcher.path, os.X_OK) or _run("/bin/sh", "-n", str(launcher.path))[0]:
+        yield "it can't be run"
+    elif install.digest(install.package_files(library / "ocishim")) != library.name:
+        yield f"its files in {library} are missing or changed"
+    elif compiles and _run(settings.python, "-I", "-S", "-B", _SELFTEST, launcher.library)[0]:
+        yield f"its Python {settings.python} can't load the files in {library}"
+    elif runtime and not _refuses_a_bad_annotation(launcher):
+        yield "an exec through it does not reach ocishim's code"
+
+
+def _refuses_a_bad_annotation(launcher: Launcher) -> bool:
+    """Take the path of a real exec, to the one end that starts nothing."""
+    state = {"init_process_pid": 0, "config": {"labels": [f"{TRANSITION}=selftest"]}}
+    with tempfile.TemporaryDirectory(prefix="ocishim-") as root:
+        Path(root, "none").mkdir()
+        Path(root, "none/state.json").write_text(json.dumps(state))
+        return b"'selftest'" in _run(str(launcher.path), "--root", root, "exec", "none")[1]
+
+
+def _changes(launcher: Launcher, runtime: Runtime | None) -> Iterator[str]:
+    settings, stamp = launcher.settings, Path(launcher.library, "stamp")
+    if Path(launcher.library).name != install.digest(install.package_files()):
+        yield "has other code than this ocishim"
+    if not stamp.exists() or stamp.stat().st_mtime_ns != os.stat(settings.python).st_mtime_ns:
+        yield f"is older than its Python {settings.python}"
+    is_same_file = settings.size_and_mtime == binary.size_and_mtime(settings.runtime_path)
+    if not is_same_file or str(runtime) != str(settings.identity.runtime):
+        yield f"is older than its runtime {settings.runtime_path}"
+
+
+def _exposure(launcher: Launcher) -> Iterator[Finding]:
+    used = [launcher.path, Path(launcher.settings.python), Path(launcher.settings.runtime_path)]
+    used += Path(launcher.library).rglob("*")
+    paths = {part for path in used for p in (path, path.resolve()) for part in (p, *p.parents)}
+    if exposed := sorted(filter(_others_may_write, paths)):
+        more = f" and {len(exposed) - 1} more" if len(exposed) > 1 else ""
+        yield Finding(
+            "launcher-writable",
+            WARNING,
+            f"others than root may write to {exposed[0]}{more}",
+            f"They can change what {launcher.path} runs as root.",
+            "Run chown root and chmod go-w on it, or install under another --prefix.",
+        )
+
+
+def _others_may_write(path: Path) -> bool:
+    if not path.exists():
+        return False
+    status = path.stat()
+    if status.st_uid not in (0, os.geteuid()):
+        return True
+    if path.is_dir() and status.st_mode & stat.S_ISVTX:
+        return False
+    return bool(status.st_mode & (stat.S_IWOTH | (stat.S_IWGRP if status.st_gid else 0)))
+
+
+def _run(*command: str) -> tuple[int, bytes]:
+    """Return the exit status and stderr."""
+    try:
+        result = subprocess.run(command, input=b"", capture_output=True, timeout=120)
+    except (OSError, subprocess.TimeoutExpired):
+        return 1, b""
+    return result.returncode, result.stderr

@@ -1,0 +1,119 @@
+"""Asks the running containerd for its handlers and its pods.
+
+Each is one unary gRPC call of CRI's `RuntimeService`, for which a few HTTP/2 frames will do.
+"""
+
+from __future__ import annotations
+
+import json
+import socket
+from collections.abc import Iterator
+
+from ...core.quickjson import dig
+from ..toml import Table
+from . import config
+
+DATA, HEADERS, RST_STREAM, SETTINGS, GOAWAY, WINDOW_UPDATE = 0, 1, 3, 4, 7, 8
+END_STREAM = ACK = 0x1
+END_HEADERS = 0x4
+_HEADERS = {
+    ":method": "POST",
+    ":scheme": "http",
+    ":authority": "localhost",
+    ":path": "/runtime.v1.RuntimeService/{}",
+    "content-type": "application/grpc",
+    "te": "trailers",
+}
+_VERBOSE = b"\x08\x01"  # StatusRequest{verbose: true}
+
+
+def handlers(address: str) -> dict[str, Table]:
+    """Return what a launcher depends on in each handler, spelled as in TOML. Raises OSError."""
+    # StatusResponse has the map `info` as field 2; an entry has its key as 1 and value as 2.
+    entries = _messages(_call(address, "Status", _VERBOSE), 2)
+    info = {entry.get(1): entry.get(2, b"") for entry in entries}
+    runtimes = dig(json.loads(info.get(b"config", b"{}")), "containerd", "runtimes") or {}
+    return {
+        name: {"pod_annotations": table.get("PodAnnotations"), "options": table.get("options")}
+        for name, table in runtimes.items()
+    }
+
+
+def outdated(running: dict[str, Table], reading: Table) -> list[str]:
+    """Return the handlers that a restart with this config would add, drop or change."""
+    wanted = config.handlers(reading)
+    if config.default_key(reading) == ("default_runtime",):
+        wanted = {**wanted, "default": config.default_handler(reading)}
+
+    def gist(table: Table | None) -> object:
+        keys = ("pod_annotations", "options")
+        return table and config.essence({key: table.get(key) for key in keys})
+
+    names = sorted({*running, *wanted})
+    return [name for name in names if gist(running.get(name)) != gist(wanted.get(name))]
+
+
+def pods(address: str, handler: str) -> list[str]:
+    """Return NAMESPACE/NAME of each pod that runs with this handler. Raises OSError."""
+    # PodSandbox has its metadata as 2, its state as 3 unless it is ready, and its handler as 7.
+    sandboxes = _messages(_call(address, "ListPodSandbox", b""), 1)
+    ours = [one for one in sandboxes if one.get(7) == handler.encode() and 3 not in one]
+    names = (dict(_fields(one[2])) for one in ours)
+    return [(name[3] + b"/" + name[1]).decode(errors="replace") for name in names]
+
+
+def _messages(message: bytes, field: int) -> list[dict[int, bytes]]:
+    return [dict(_fields(value)) for number, value in _fields(message) if number == field]
+
+
+def _call(address: str, method: str, request: bytes) -> bytes:
+    # Each header is a literal with a new name, which needs no HPACK table.
+    pairs = [(key.encode(), value.format(method).encode()) for key, value in _HEADERS.items()]
+    headers = b"".join(b"\0%c%s%c%s" % (len(k), k, len(v), v) for k, v in pairs)
+    room = (1 << 24).to_bytes(4, "big")
+    with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as stream:
+        connection.settimeout(20)
+        connection.connect(address)
+        connection.sendall(
+            b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+            + _frame(SETTINGS, 0, 0, b"\0\4" + room)  # SETTINGS_INITIAL_WINDOW_SIZE
+            + _frame(WINDOW_UPDATE, 0, 0, room)
+            + _frame(HEADERS, END_HEADERS, 1, headers)
+            + _frame(DATA, END_STREAM, 1, b"\0" + len(request).to_bytes(4, "big") + request)
+        )
+        body = b""
+        while len(head := stream.read(9)) == 9:
+            kind, flags, payload = head[3], head[4], stream.read(int.from_bytes(head[:3], "big"))
+            if kind == DATA:
+                body += payload
+            if kind == SETTINGS and not flags & ACK:
+                connection.sendall(_frame(SETTINGS, ACK, 0, b""))
+            if kind in (RST_STREAM, GOAWAY) or (kind == HEADERS and flags & END_STREAM):
+                break
+    if len(body) != 5 + int.from_bytes(body[1:5], "big"):
+        raise OSError(f"{address} does not serve CRI")
+    return body[5:]
+
+
+def _frame(kind: int, flags: int, stream: int, payload: bytes) -> bytes:
+    head = len(payload).to_bytes(3, "big") + bytes([kind, flags]) + stream.to_bytes(4, "big")
+    return head + payload
+
+
+def _fields(message: bytes) -> Iterator[tuple[int, bytes]]:
+    """Yield a protobuf message's fields. A number comes with no bytes; CRI has no fixed ones."""
+    at = 0
+    while at < len(message):
+        tag, at = _varint(message, at)
+        value, at = _varint(message, at)
+        size = value if tag & 7 == 2 else 0
+        yield tag >> 3, message[at : at + size]
+        at += size
+
+
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    value = shift = 0
+    while data[at] & 0x80:
+        value |= (data[at] & 0x7F) << shift
+        shift, at = shift + 7, at + 1
+    return value | data[at] << shift, at + 1

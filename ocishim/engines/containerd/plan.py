@@ -1,0 +1,219 @@
+"""Plans a handler's adding or removal, and has containerd confirm that nothing else changes."""
+
+from __future__ import annotations
+
+import copy
+from contextlib import suppress
+from pathlib import Path
+
+from ...core.quickjson import dig
+from ...errors import Refusal, quoted
+from ...launchers import launcher as launchers
+from ..rewrite import Rewrite
+from ..toml import Key, Table
+from . import config, dump, edit, place
+from .change import Change
+from .config import File, Texts
+from .distributions import Setup
+
+
+class _Ground:
+    """A config as it is, and as it would be without our handler."""
+
+    def __init__(self, setup: Setup, name: str) -> None:
+        if not setup.containerd:
+            raise Refusal("found no containerd to check the result", "name it with --containerd")
+        self.setup = setup
+        self.loaded, self.now = _read(setup)
+        sources = [File(p, config.text_of(p) or "") for p in place.sources(setup, name)]
+        self.lasting = [f for f in self.loaded + sources if not place.is_generated(setup, f)]
+        self.texts: dict[Path, str | None] = {}
+        for file in self.loaded + sources:
+            text = edit.without_block(file.text, name)
+            if text == file.text and file in self.loaded and _is_ours(file.root, name):
+                text = edit.without_tables(file, name)
+            if text != file.text:
+                self.texts[file.path] = None if edit.is_empty_file_of_ours(text) else text
+        self.reading = self.read(self.texts) if self.texts else self.now
+
+    def load(self, texts: Texts) -> list[File]:
+        return config.load(self.setup.main, texts=texts)
+
+    def read(self, texts: Texts) -> Table:
+        return dump.of_files(self.setup.containerd, self.load(texts))
+
+    def change(self, texts: Texts, expected: Table) -> Change:
+        generated = {file.path for file in self.loaded if file not in self.lasting}
+        lasting = {path: text for path, text in texts.items() if path not in generated}
+        wanted = (Rewrite(path, config.text_of(path), text) for path, text in lasting.items())
+        # Additions go first, so that a block that moves is never missing.
+        rewrites = sorted((one for one in wanted if one.old != one.new), key=Rewrite.shrinks)
+        model = config.binary(config.default_handler(self.reading))
+        return Change(self.setup, self.loaded, rewrites, expected, model, lasting == texts)
+
+
+def add(setup: Setup, name: str, launcher: str, default: bool | None = None) -> Change:
+    """`default`: whether the default handler gets the launcher too. None leaves that as it is."""
+    ground = _Ground(setup, name)
+    reading, texts = ground.reading, dict(ground.texts)
+    _check_model(setup, reading, name)
+    if default is None:
+        default = any(edit.sets_default(file.text, name) for file in ground.lasting)
+    expected = _with_handler(reading, name, launcher, default)
+    is_in_force = dump.same(ground.now, expected)
+    if is_in_force and not any(edit.has_block(file.text, name) for file in ground.loaded):
+        is_by_hand = any(
+            name in config.handlers(f.root) for f in ground.lasting if f in ground.loaded
+        )
+        if is_by_hand:
+            return ground.change({}, expected)
+
+    where = place.choose(setup, ground.load(texts), reading, name)
+    holders = [file.path for file in ground.lasting if edit.has_block(file.text, name)]
+    if is_in_force and holders == [where.path]:
+        return ground.change({}, expected)
+    if where.path == setup.main or not dump.merges_files(reading):
+        texts |= _with_version(ground, texts)
+    return ground.change(_patched(ground, texts, where, name, launcher, default), expected)
+
+
+def remove(setup: Setup, name: str) -> Change:
+    ground = _Ground(setup, name)
+    if name in config.handlers(ground.reading):
+        problem = f"the handler {name} was not added by ocishim, or is an inline table"
+        raise Refusal(problem, "remove it by hand")
+    if not ground.texts:
+        return ground.change({}, ground.now)
+    if config.default_key(ground.reading) == ("runtimes", name):
+        raise Refusal(f"{name} is the default_runtime_name", "change that first")
+    had_default = any(edit.sets_default(file.text, name) for file in ground.loaded)
+    ours = [("runtimes", name), *[config.default_key(ground.now)] * had_default]
+    if not dump.same(*(_without(table, ours) for table in (ground.now, ground.reading))):
+        raise Refusal(f"other settings depend on the block of {name}", "remove it by hand")
+    # Take back our `version` too, unless what has been added since depends on it.
+    main = ground.load(ground.texts)[0]
+    if (text := edit.without_version(main.text)) != main.text:
+        with suppress(Refusal):
+            if dump.same(ground.read(texts := ground.texts | {main.path: text}), ground.reading):
+                return ground.change(texts, ground.reading)
+    return ground.change(ground.texts, ground.reading)
+
+
+def patches(reading: Table, name: str, launcher: str, default: bool) -> list[edit.Patch]:
+    """Return the ways to write the handler. Which one containerd heeds is for it to say."""
+    model, key = config.default_handler(reading), config.default_key(reading)
+    ours = {name: edit.handler(model, launcher)}
+    extra = (key, edit.overrides(model, launcher)) if default else ((), {})
+    if dump.merges_files(reading):  # A `runtimes` under the new name hides one under the old.
+        return [edit.Patch(name, plugin, ours, *extra) for plugin in config.CRI_NAMES[:2]]
+    # containerd 1.x forgets its built-in handler as soon as a file names any.
+    built_in = {"runc": config.essence(config.handlers(reading).get("runc", {}))}
+    choices = [ours, {**built_in, **ours}] if built_in["runc"] else [ours]
+    return [edit.Patch(name, p, tables, *extra) for p in config.CRI_NAMES[1:] for tables in choices]
+
+
+def _patched(
+    ground: _Ground, texts: Texts, where: place.Place, name: str, launcher: str, default: bool
+) -> Texts:
+    """Return `texts` with the first patch that adds the handler and does no more."""
+
+    def file(path: Path) -> File:
+        text = texts[path] if path in texts else config.text_of(path)
+        return File(path, where.start if text is None else text)
+
+    if default and where.is_go_template:
+        problem = f"--default can't change a handler that the template {where.path} gives"
+        raise Refusal(problem, "upgrade to a release that imports config-v3.toml.d")
+    source, output = file(where.path), file(where.output)
+    edit.refuse_inline(output, (*config.cri_key(output.root), "runtimes", name))
+    expected = _with_handler(ground.reading, name, launcher, default)
+    differences = []
+    for patch in patches(ground.reading, name, launcher, default):
+        result = {**texts, **{one.path: patch.applied_to(one) for one in (output, source)}}
+        try:
+            if dump.same(reading := ground.read(result), expected):
+                return result
+            differences.append(f"read {_difference(expected, reading)} differently")
+        except Refusal as error:
+            differences.append(f"fail: {error.problem}")
+    problem = f"with the handler in {where.path}, containerd would {differences[0]}"
+    raise Refusal(problem, "see which other file sets that")
+
+
+def _read(setup: Setup) -> tuple[list[File], Table]:
+    loaded = config.load(setup.main)
+    try:
+        now = dump.of_path(setup.containerd, setup.main)
+    except Refusal as error:
+        for file in loaded:
+            if file.text.startswith("\ufeff") and "row 1 column 1" in error.problem:
+                problem = f"containerd rejects the byte-order mark of {file.path}"
+                raise Refusal(problem, "save it as UTF-8 without one") from None
+        raise
+    if len(loaded) > 1 and not dump.same(dump.of_files(setup.containerd, loaded), now):
+        raise Refusal(f"can't tell which files {setup.main} imports", "make its globs absolute")
+    return loaded, now
+
+
+def _check_model(setup: Setup, reading: Table, name: str) -> None:
+    if set(config.CRI_NAMES) & set(reading.get("disabled_plugins", [])):
+        raise Refusal(f"{setup.main} has CRI in disabled_plugins", "Kubernetes needs it enabled")
+    if name in config.handlers(reading):
+        problem = f"a handler called {name} exists already, and ocishim can't change it"
+        raise Refusal(problem, "mend it, or choose another --name")
+    if not (model := config.default_handler(reading)):
+        missing = quoted(config.default_key(reading)[-1])
+        problem = f"default_runtime_name is {missing}, but no handler has that name"
+        raise Refusal(problem, "add that handler, or name one that exists")
+    if model.get("runtime_type") != config.SHIM:
+        problem = f"the default handler's runtime_type is not {config.SHIM}, so it is no model"
+        raise Refusal(problem, "add the handler by hand")
+
+
+def _with_version(ground: _Ground, texts: Texts) -> Texts:
+    """Return the main file with a `version`, without which it is read as version 1."""
+    main = ground.load(texts)[0]
+    version, plugins = main.root.get("version", 0), main.root.get("plugins", {})
+    if version >= 2:
+        return {}
+    if version or any("." not in name for name in plugins):
+        raise Refusal(f"{main.path} is in config version 1", "move it to version 2 or 3")
+    is_new_style = config.CRI_V3 in plugins or not main.root
+    version = min(ground.reading["version"], 3) if is_new_style else 2
+    text = edit.with_version(main.text, version, is_new_file=not main.path.exists())
+    if main.is_foreign or not dump.same(ground.read({**texts, main.path: text}), ground.reading):
+        problem = f"{main.path} has no version line, so containerd ignores its plugins' tables"
+        raise Refusal(problem, f"put version = {version} at its top, which brings them into force")
+    return {main.path: text}
+
+
+def _with_handler(reading: Table, name: str, launcher: str, default: bool) -> Table:
+    model, top = config.default_handler(reading), config.cri_key(reading)
+    changes: dict[Key, object] = {("runtimes", name): edit.handler(model, launcher)}
+    for key, value in edit.overrides(model, launcher).items() if default else ():
+        changes[(*config.default_key(reading), *key)] = value
+    for key, value in changes.items():
+        reading = config.merge(reading, config.nested((*top, *key), value))
+    return reading
+
+
+def _without(reading: Table, keys: list[Key]) -> Table:
+    reading = copy.deepcopy(reading)
+    for *path, last in keys:
+        (dig(config.cri(reading), *path) or {}).pop(last, None)
+    return reading
+
+
+def _is_ours(root: Table, name: str) -> bool:
+    options = config.handlers(root).get(name, {})
+    paths = (Path(str(options["options"][k])) for k in config.spellings(options, "BinaryName"))
+    return any(path.name.startswith("ocishim") or launchers.is_launcher(path) for path in paths)
+
+
+def _difference(one: object, other: object) -> str:
+    """Return the name of the first setting in which two readings differ."""
+    if not (isinstance(one, dict) and isinstance(other, dict)):
+        return ""
+    left, right = config.essence(one), config.essence(other)
+    key = next((key for key in {**left, **right} if left.get(key) != right.get(key)), "")
+    return f"{key}.{_difference(left.get(key), right.get(key))}".rstrip(".")

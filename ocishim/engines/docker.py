@@ -1,0 +1,12 @@
+"""dockerd's daemon.json."""
+
+from __future__ import annotations
+
+import json
+
+from ..launchers.launcher import Launcher
+
+
+def snippet(name: str, launcher: Launcher) -> str:
+    entry = json.dumps({"runtimes": {name: {"path": str(launcher.path)}}}, indent=2)
+    return f"# Merge this into /etc/docker/daemon.json; then: docker run --runtime {name}\n{entry}"

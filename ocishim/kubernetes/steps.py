@@ -1,0 +1,196 @@
+"""Brings a node to the state that is asked for. Each step may be repeated at any time.
+
+No step may put a running pod at risk. A pod of the RuntimeClass selects the node's label, and a
+kubelet that starts kills each pod whose selector fails (kubernetes issue 124586). It needs the
+handler to restart a container, and the launcher for its probes. So these three go only after it.
+"""
+
+from __future__ import annotations
+
+import shutil
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..doctor import launchers
+from ..doctor.finding import ERROR
+from ..engines.containerd import config, distributions, dump, place, plan
+from ..engines.containerd.change import Change
+from ..errors import Refusal, printable
+from ..inventory import discover, survey
+from ..launchers import launcher
+from ..node import gather
+from ..node.host import Host
+from ..setup import command, install
+from .cluster import Cluster
+from .daemon import Daemon
+
+HANDLER = "ocishim"
+PYTHONS = Path("/opt/ocishim/python")  # Where the image puts its own, on a node that has none.
+COMMAND_FOLDERS = (Path("/usr/local/bin"), Path("/opt/bin"))
+RESTARTS_AN_HOUR = 4
+
+
+class Waiting(Refusal):
+    """Nothing is broken, but the next step is someone else's."""
+
+    def __init__(self, reason: str, problem: str, hint: str) -> None:
+        super().__init__(problem, hint)
+        self.reason = reason  # For the Event.
+
+
+@dataclass(frozen=True)
+class Orders:
+    launcher: Path
+    write_launcher: Callable[[Path], object]  # Given the default handler's runtime.
+    distribution: str
+    config: Path | None
+    default_handler: bool
+    may_restart: bool
+    restarts_at_once: int  # In the whole cluster; 0 for no limit.
+    pause: float  # Seconds between this node's restart and the next one's.
+
+
+class Steps:
+    def __init__(self, orders: Orders, cluster: Cluster, say: Callable[[str], None]) -> None:
+        self.orders, self.cluster, self.say = orders, cluster, say
+        self._written = b""
+        self._restarts: list[float] = []
+        self._settled: tuple[object, Change] | None = None
+        self._may_have_turn = bool(orders.restarts_at_once)  # From an earlier pod.
+
+    def install(self) -> None:
+        if not self._written:
+            self.cluster.check_access()
+        self._keep_turn()
+        # Planned first, so that a config that can't take the handler leaves the node as it was.
+        change = self._plan(self.orders.default_handler)
+        self._keep_launcher(change)
+        self._load(change)
+        self.cluster.set_label(True)
+        self._end_turn()
+
+    def remove(self) -> None:
+        self._keep_turn()
+        setup, path = self._setup(), self.orders.launcher
+        daemon = Daemon(setup, dump.of_path(setup.containerd, setup.main))
+        if not daemon.pods(HANDLER):
+            self._load(plan.remove(setup, HANDLER))
+        elif path.exists():
+            self._load(self._plan(default=False))
+        # Asked again, because one may have started before the handler went.
+        self.cluster.set_label(bool(pods := daemon.pods(HANDLER)))
+        self._end_turn()
+        if users := sorted({*pods, *self._protected()}):
+            names = printable(", ".join(users[:10]), 600)
+            problem = f"ocishim stays for {len(users)} running pod(s): {names}"
+            raise Waiting("PodsRemain", problem, "it goes when they have been deleted or moved")
+        # Other containers may have been started through it, so the path stays.
+        install.retire(path.parents[1], path.name)
+        for folder in COMMAND_FOLDERS:
+            with suppress(OSError):
+                command.unlink(folder)
+        shutil.rmtree(PYTHONS, ignore_errors=True)
+
+    def _setup(self) -> distributions.Setup:
+        setup = distributions.find(self.orders.distribution, self.orders.config)
+        if not setup.containerd:
+            raise Refusal("this node has no containerd", "don't select it for ocishim")
+        return setup
+
+    def _plan(self, default: bool) -> Change:
+        """Planning starts containerd several times, so it is skipped while no file changes."""
+        setup = self._setup()
+        texts = (config.load(setup.main), [*map(config.text_of, place.sources(setup, HANDLER))])
+        if not self._settled or self._settled[0] != texts or self._settled[1].rewrites:
+            self._settled = texts, plan.add(setup, HANDLER, str(self.orders.launcher), default)
+        return self._settled[1]
+
+    def _keep_launcher(self, change: Change) -> None:
+        path = self.orders.launcher
+        if self._written and launcher.head(path) == self._written and not self._faults():
+            _prune_pythons(launcher.read(path).settings.python)
+        else:
+            runtime = discover.real_runtime(change.model_binary, change.setup.programs)
+            self.orders.write_launcher(runtime)
+            self.say(f"installed {path} in front of {runtime}")
+            if faults := self._faults(ERROR):
+                raise Refusal("; ".join(faults), "run ocishim doctor on the node")
+            self._written = launcher.head(path)
+        for folder in COMMAND_FOLDERS:  # Some systems have the first read-only.
+            with suppress(OSError):
+                if command.link(path, folder):
+                    break
+
+    def _faults(self, severity: str = "") -> list[str]:
+        host, ours = Host(), launcher.read(self.orders.launcher)
+        found = launchers.check(host, ours, launchers.runtime_of(host, ours), compiles=False)
+        mendable = (one for one in found if one.id != "launcher-writable")
+        return [one.problem for one in mendable if severity in ("", one.severity)]
+
+    def _load(self, change: Change) -> None:
+        """Write the config, and see to it that the running containerd has it."""
+        daemon, path = Daemon(change.setup, change.expected), str(self.orders.launcher)
+        must_restart = daemon.lacks(change.expected, path)
+        if must_restart and self.orders.may_restart:
+            daemon.check_restart()
+            self._take_turn()  # Before the write, at which k0s restarts containerd by itself.
+        if change.rewrites:
+            self.say(change.diff().rstrip())
+            change.apply()
+        if not must_restart:
+            return
+        if not self.orders.may_restart:
+            problem = "containerd's config is written, but the running containerd has not loaded it"
+            raise Waiting("RestartNeeded", problem, f"run {change.setup.restart} when it suits you")
+        self.say("restarting containerd")
+        self._restarts.append(time.monotonic())
+        daemon.restart()
+        if daemon.lacks(change.expected, path):
+            problem = f"containerd has restarted, but not with {change.setup.main}"
+            raise Refusal(problem, "name the config that it reads in containerdConfig")
+
+    def _take_turn(self) -> None:
+        if self.orders.restarts_at_once:
+            self._may_have_turn = True
+            if holders := self.cluster.take_turn(self.orders.restarts_at_once):
+                problem = f"containerd's restart waits for that on {', '.join(holders)}"
+                raise Waiting("WaitingForTurn", problem, "if that lasts, see that node's Events")
+        self._restarts = [then for then in self._restarts if then > time.monotonic() - 3600]
+        if len(self._restarts) >= RESTARTS_AN_HOUR:
+            problem = (
+                f"containerd has lost or ignored the handler {RESTARTS_AN_HOUR} times this hour"
+            )
+            raise Refusal(problem, "see what else writes its config")
+
+    def _keep_turn(self) -> None:
+        """Before all that can fail, or a containerd that stays down would let the turn lapse."""
+        if self._may_have_turn:
+            self.cluster.renew_turn()
+
+    def _end_turn(self) -> None:
+        """Only a node that works again gets here, so a failure stops the roll-out."""
+        if self._may_have_turn:
+            since = time.monotonic() - max(self._restarts, default=float("-inf"))
+            time.sleep(max(0.0, self.orders.pause - since))
+            self.cluster.end_turn()
+            self._may_have_turn = False
+
+    def _protected(self) -> list[str]:
+        """Return the pods whose CPUs the launcher guards, whichever handler they have."""
+        if not launcher.is_launcher(self.orders.launcher):
+            return []
+        host, ours = Host(), launcher.read(self.orders.launcher)
+        isolated = frozenset(cpu for one in gather.sources(host, ours.settings) for cpu in one.cpus)
+        owners = survey.owners(survey.entries(host, None, {ours: None}), isolated)
+        served = (e for e in owners if e.cpus and e.container.containerd_binary() == str(ours.path))
+        return [f"{entry.pod.namespace}/{entry.pod.name}" for entry in served]
+
+
+def _prune_pythons(in_use: str) -> None:
+    for folder in PYTHONS.glob("*"):
+        if not any(Path(one).is_relative_to(folder) for one in (in_use, sys.executable)):
+            shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,208 @@
+"""Follows the isolated CPUs. It only observes: nothing on the exec path knows of it.
+
+feed -> lineage (who is that task?) -> ledger (how long did it run, or wait?) -> a `Turn`
+"""
+
+from __future__ import annotations
+
+import heapq
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from itertools import repeat
+
+from ...cpulist import Cpus, render
+from ...doctor import launchers
+from ...errors import Refusal
+from ...inventory.busy import OnSharedCpu
+from ...node import files, libc, procfs
+from ...node.host import Host
+from .. import tracefs
+from . import who
+from .commands import Commands
+from .feed import GAP, OF_CPUS, OF_LIVES, Feed
+from .ledger import Ledger, Wait
+from .lineage import Call, Lineage
+from .residents import Residents
+from .ring import Event
+from .scope import Scope, Wishes
+from .who import Label
+
+TURN_SECONDS = 0.5
+MOST_BUSY = 20
+LAG_SECONDS = 0.1  # Events wait this long, for the command line that belongs to them.
+_SURVEY_NS = 30 * 10**9  # For changes that no call of a runtime announces.
+_SHARED_NS = 10 * 10**9  # Shared CPUs are not traced, so busy threads there are looked for.
+PR_SET_THP_DISABLE = 41
+_KTHREADD = 2
+_NOT_RUNNABLE = 0xFF  # A task that was preempted has only a higher bit in its state.
+
+
+@dataclass(frozen=True)
+class Turn:
+    execs: list[Call]
+    hung: list[Wait]
+    busy: list[tuple[Label, OnSharedCpu]]  # Those that are new.
+
+
+class Watch:
+    def __init__(
+        self, wishes: Wishes, scope: Scope, lives: Feed, cpus: Feed, commands: Commands
+    ) -> None:
+        """The feeds are apart, so that a flood of switches costs no task its name."""
+        self.scope, self._lives, self._cpus = scope, lives, cpus
+        self.residents = Residents(wishes.root)
+        self.lineage = Lineage(self.residents, commands.of, self._look)
+        self.ledger = Ledger(self.lineage.identify)
+        self.hangs = 0
+        self.busy: list[tuple[Label, OnSharedCpu]] = []
+        self.lock = threading.Lock()  # For those who read all this from another thread.
+        self._wishes, self._commands = wishes, commands
+        self._has_looked = False
+        self._shared_seen = 0
+        self.start = self.now = self._surveyed = self._follow()
+
+    @property
+    def hung(self) -> list[Wait]:
+        return [wait for wait in self.ledger.waits.values() if wait.who]
+
+    @property
+    def lost(self) -> int:
+        return self._lives.lost + self._cpus.lost
+
+    def turn(self, is_last: bool) -> Turn:
+        """Take in what has happened since the last turn."""
+        with self.lock:
+            with suppress(Refusal):  # Its cpuset may have changed, which can reset the masks.
+                _keep_to(self.scope.housekeeping)
+            self._has_looked = False
+            self.now = max(self.now, time.monotonic_ns() - int(LAG_SECONDS * 1e9))
+            lives = zip(self._lives.until(self.now), repeat(self._take_of_life))
+            cpus = zip(self._cpus.until(self.now), repeat(self._take_of_cpu))
+            for event, take in heapq.merge(lives, cpus, key=lambda pair: pair[0][0]):
+                take(event)
+            self.ledger.settle(self.now, _is_runnable)
+            if is_last:
+                self.ledger.end_trials()
+            is_due = self.now > self._surveyed + _SURVEY_NS
+            self.lineage.tidy(self.now, is_due)
+            if is_due:
+                self._survey()
+            turn = Turn(self.lineage.ended, self.ledger.newly_hung, self._newly_busy(is_last))
+            self.lineage.ended, self.ledger.newly_hung = [], []
+            self.hangs += len(turn.hung)
+            return turn
+
+    def _newly_busy(self, at_once: bool) -> list[tuple[Label, OnSharedCpu]]:
+        if not at_once and self.now < self._shared_seen + _SHARED_NS:
+            return []
+        known = {thread.task.pid for _, thread in self.busy}
+        self._shared_seen = self.now
+        self.busy = self.residents.busy_on_shared_cpus()[:MOST_BUSY]
+        return [(label, thread) for label, thread in self.busy if thread.task.pid not in known]
+
+    def _take_of_life(self, event: Event) -> None:
+        now, cpu, name, tid, values = event
+        if name == "task_newtask":
+            self.lineage.born(cpu, tid, *values)
+        elif name == "sched_process_exec":
+            self.lineage.executed(now, cpu, tid, *values)
+            if cpu in self.scope.isolated and tid == self.ledger.current(cpu):
+                self.ledger.renamed(now, cpu, os.path.basename(values[0])[:15])
+        elif name == "sched_process_exit":
+            self.lineage.exited(now, cpu, tid)
+        elif name == "cgroup_attach_task":
+            self.lineage.attached(*values)
+        else:
+            self._look()  # A call of a runtime may have been lost.
+
+    def _take_of_cpu(self, event: Event) -> None:
+        now, cpu, name, tid, values = event
+        ledger, is_isolated = self.ledger, cpu in self.scope.isolated
+        if is_isolated and tid != ledger.current(cpu):
+            ledger.correct(cpu, tid, values[0] if name == "sched_switch" else _name(tid))
+        if name in ("sched_wakeup", "sched_wakeup_new", "sched_migrate_task"):
+            ledger.queued(now, *values)
+        elif not is_isolated:
+            pass  # The kernel's filter may be wider than the list.
+        elif name == GAP:
+            ledger.skip(now, cpu)
+        elif name == "sched_switch":
+            ledger.switched(now, cpu, values[0], not values[1] & _NOT_RUNNABLE, *values[2:])
+        elif name.endswith("_exit"):
+            ledger.resumed(now, cpu)
+        else:
+            ledger.interrupted(now, cpu, who.interrupt(name.removesuffix("_entry"), *values))
+
+    def _look(self) -> None:
+        """Once is enough for a turn, all of whose events are older than the look."""
+        if not self._has_looked:
+            self._has_looked = True
+            self.residents.refresh(self.scope.isolated)
+
+    def _survey(self) -> None:
+        self._surveyed = self.now
+        if (scope := self._wishes.scope()) != self.scope and scope.housekeeping:
+            self.scope = scope
+            self._follow()
+        self._look()
+
+    def _follow(self) -> int:
+        """Return the time from which the scope is traced."""
+        scope, host = self.scope, Host()
+        self.lineage.runtimes = scope.programs
+        self.lineage.launchers = frozenset(str(one.path) for one in scope.launchers)
+        self.residents.reconsider({one: launchers.runtime_of(host, one) for one in scope.launchers})
+        self.residents.refresh(scope.isolated)
+        with tracefs.refusing():
+            self._commands.follow(scope.programs, scope.housekeeping)
+            for feed in (self._lives, self._cpus):
+                feed.follow(scope.isolated)
+        start = time.monotonic_ns()
+        self.residents.refresh(scope.isolated)  # Any that came before the tracing began.
+        self.ledger.follow(start, _runnable(scope.isolated))
+        return start
+
+
+@contextmanager
+def watching(wishes: Wishes, scope: Scope) -> Iterator[Watch]:
+    _keep_to(scope.housekeeping)
+    # khugepaged interrupts every CPU when it collapses pages of ours, or of our children.
+    libc.call("prctl", PR_SET_THP_DISABLE, 1, 0, 0, 0)
+    size = max(32, min(256, 8192 // len(Host().present())))
+    with tracefs.instances("watch", [size, size, 16]) as instances, ExitStack() as stack:
+        if not ((task := procfs.task(_KTHREADD)) and task.flags & procfs.PF_KTHREAD):
+            raise Refusal("/proc does not show the node's processes", "run it on the node itself")
+        with tracefs.refusing():
+            lives = Feed(instances[0], OF_LIVES, Host().present(), stack)
+            cpus = Feed(instances[1], OF_CPUS, Host().present(), stack)
+            commands = Commands(instances[2], stack)
+        yield Watch(wishes, scope, lives, cpus, commands)
+
+
+def _keep_to(housekeeping: Cpus) -> None:
+    for thread in threading.enumerate():
+        if (mask := procfs.mask(thread.native_id or 0)) - housekeeping:
+            procfs.pin(thread.native_id or 0, mask & housekeeping or housekeeping)
+    if strays := procfs.mask(0) - housekeeping:
+        problem = f"it may run only on the isolated CPU {render(strays)}"
+        raise Refusal(problem, "start it in a cpuset that has a housekeeping CPU")
+
+
+def _runnable(cpus: Cpus) -> dict[int, list[tuple[int, str]]]:
+    found: dict[int, list[tuple[int, str]]] = {cpu: [] for cpu in cpus}
+    ready = [task for task in procfs.all_threads() if task.state == "R" and task.cpu in cpus]
+    for task in sorted(ready, key=lambda task: task.priority):
+        found[task.cpu].append((task.pid, task.name))
+    return found
+
+
+def _is_runnable(tid: int) -> bool:
+    return procfs.state(tid) == "R"
+
+
+def _name(tid: int) -> str:
+    return files.peek(f"/proc/{tid}/comm") or "(gone)"

@@ -1,0 +1,187 @@
+"""The node's containers, as far as a watch needs them: names, cgroups, and who owns which CPU."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import Counter, deque
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from ...core import sharing
+from ...core.masks import Plan
+from ...core.runtimes import Runtime
+from ...cpulist import NO_CPUS, Cpus
+from ...errors import Refusal
+from ...inventory import busy, discover, survey
+from ...inventory.busy import OnSharedCpu
+from ...inventory.outlook import Outlook
+from ...launchers.launcher import Launcher
+from ...node import cgroup, files, procfs
+from ...node.container import Container
+from ...node.host import Host
+from ...shim import record
+from .who import Label
+
+PLACED, UNPLACED, REFUSED, DEADLINE = RESULTS = ("placed", "unplaced", "refused", "deadline")
+_MARKS = {record.REFUSED: REFUSED, record.TIMED_OUT: DEADLINE}
+_GRACE_SECONDS = 5  # Events are read late, so one that has left keeps its name and CPUs a while.
+_MARK_SECONDS = 60
+
+
+@dataclass(eq=False)
+class Resident:
+    state_dir: str
+    pid: int
+    label: Label
+    cpuset_dir: str
+    born_ns: int  # Its init is no younger than this.
+    cpuset: Cpus = NO_CPUS  # Without any shared CPUs.
+    shared: Cpus = NO_CPUS
+    exec_mask: Cpus = NO_CPUS  # What an exec's command starts with; none for `idle`.
+    is_steered: bool = False  # It asks for a place, whether or not its execs get that.
+    is_protected: bool = False
+    stamp: object = None
+    gone: float = 0.0  # When it was first missed.
+    owned: dict[int, float] = field(default_factory=dict)  # When it last had each CPU.
+    tallied: Counter[str] = field(default_factory=Counter)
+    marks: deque[tuple[float, str]] = field(default_factory=lambda: deque(maxlen=256))
+
+    def is_self_pinned(self, tid: int, cpu: int) -> bool:
+        """Whether a thread of an exec's command on `cpu` has chosen the container's own CPUs."""
+        if self.exec_mask and cpu not in self.exec_mask:
+            return True
+        mask = procfs.mask(tid)
+        # `idle` gives each exec one CPU, and which one is not known.
+        is_as_placed = mask == self.exec_mask if self.exec_mask else len(mask) == 1
+        return NO_CPUS < mask <= self.cpuset and not is_as_placed
+
+
+class Residents:
+    def __init__(self, root: str | None) -> None:
+        self.runtimes: dict[Launcher, Runtime | None] = {}
+        self.owners: dict[int, Resident] = {}
+        self.results = Counter(dict.fromkeys(RESULTS, 0))
+        self._root = root
+        self._all: list[Resident] = []  # The newest first.
+        self._by_leaf: dict[str, list[Resident]] = {}
+        self._is_first = True
+
+    @property
+    def unprotected(self) -> int:
+        return len({one for one in self.owners.values() if not one.is_protected})
+
+    def busy_on_shared_cpus(self) -> list[tuple[Label, OnSharedCpu]]:
+        host, sharers = Host(), (one for one in self._all if one.shared and not one.gone)
+        return [
+            (one.label, thread)
+            for one in sharers
+            for thread in busy.on_shared_cpus(host, one.cpuset_dir, one.pid, one.shared)
+        ]
+
+    def owns(self, one: Resident, cpu: int) -> bool:
+        is_recent = one.owned.get(cpu, float("-inf")) > time.monotonic() - _GRACE_SECONDS
+        return self.owners.get(cpu) is one or is_recent
+
+    def in_cgroup(self, path: str) -> Resident | None:
+        """In a cgroup namespace, paths start with `..` in place of their first names."""
+        names = [name for name in path.split("/") if name not in ("", "..")]
+        while names:
+            for one in self._by_leaf.get(names[-1], ()):
+                if one.cpuset_dir.endswith("/" + "/".join(names)):
+                    return one
+            names.pop()
+        return None
+
+    def called(self, id: str, root: str) -> Resident | None:
+        found = [one for one in self._all if one.label.id == id]
+        exact = [one for one in found if one.state_dir == os.path.normpath(f"{root}/{id}")]
+        return next(iter(exact or found), None)
+
+    def reconsider(self, runtimes: dict[Launcher, Runtime | None]) -> None:
+        self.runtimes = runtimes
+        for one in self._all:
+            one.stamp = None
+
+    def refresh(self, isolated: Cpus) -> None:
+        """Read only the containers that have changed; all of them would take a second."""
+        host, now = Host(), time.monotonic()
+        known, found = {one.state_dir: one for one in reversed(self._all)}, set()
+        for path in map(str, discover.state_dirs(host, self._root)):
+            with suppress(OSError, ValueError, Refusal):  # It is being created or deleted.
+                one = known.get(path)
+                is_same = one and one.stamp == _stamp(host, one)
+                found.add(one if one and is_same else self._read(path, one, host))
+        for one in self._all:
+            one.gone = 0.0 if one in found else one.gone or now
+        self._all = [one for one in self._all if not one.gone or one.gone > now - _GRACE_SECONDS]
+        self._by_leaf = {}
+        for one in self._all:
+            self._by_leaf.setdefault(one.cpuset_dir.rpartition("/")[2], []).append(one)
+            self._read_marks(one)
+        self._share_out([one for one in found if procfs.is_alive(one.pid)], isolated, now)
+        self._is_first = False
+
+    def result(self, one: Resident, has_started: bool, has_launcher: bool) -> str:
+        """Pair an exec with a mark that its launcher has left, and count it if there is none."""
+        self._read_marks(one)
+        for wanted in [UNPLACED] if has_started else [DEADLINE, REFUSED, UNPLACED]:
+            for mark in one.marks:
+                if mark[1] == wanted and mark[0] > time.monotonic() - _MARK_SECONDS:
+                    one.marks.remove(mark)
+                    return wanted
+        result = PLACED if has_launcher else UNPLACED
+        self.results[result] += 1
+        return result
+
+    def _read(self, path: str, old: Resident | None, host: Host) -> Resident:
+        entry = survey.entry(container := Container(path, Host()), self.runtimes)
+        one = old
+        if not one or one.pid != container.pid:
+            label = Label.of(container.id, container.annotations)
+            one = Resident(path, container.pid, label, container.cpuset_dir, _birth(container.pid))
+            self._all.insert(0, one)
+        one.shared = container.sharing().added
+        one.cpuset = NO_CPUS if entry.pod.is_pause else entry.cpuset - one.shared
+        plan = entry.ahead.decision.outcome if isinstance(entry.ahead, Outlook) else None
+        one.exec_mask = plan.result if isinstance(plan, Plan) and entry.cpus else entry.cpuset
+        if isinstance(entry.ahead, Outlook) and entry.ahead.facts.load:
+            one.exec_mask = NO_CPUS
+        one.is_steered = not isinstance(entry.ahead, Outlook) or entry.ahead.is_steered
+        one.is_protected = bool(entry.cpus)
+        one.stamp = _stamp(host, one)
+        return one
+
+    def _share_out(self, live: list[Resident], isolated: Cpus, now: float) -> None:
+        for cpu, one in self.owners.items():
+            one.owned[cpu] = now
+        # Where owners overlap, the smaller cpuset wins, and then the older container.
+        ranked = sorted(survey.owners(live, isolated), key=lambda o: (len(o.cpuset), o.born_ns))
+        self.owners = {cpu: one for one in reversed(ranked) for cpu in one.cpuset & isolated}
+
+    def _read_marks(self, one: Resident) -> None:
+        for name in (record.TALLY, record.FAILURES) if one.is_steered else ():
+            with suppress(OSError), open(f"{one.state_dir}/{name}", "rb") as tally:
+                if self._is_first:
+                    one.tallied[name] = tally.seek(0, os.SEEK_END)
+                tally.seek(one.tallied[name])
+                for mark in files.decode(tally.read(4096)):
+                    one.tallied[name] += 1
+                    result = _MARKS.get(mark, UNPLACED)
+                    self.results[result] += 1
+                    one.marks.append((time.monotonic(), result))
+
+
+def _birth(pid: int) -> int:
+    task, now = procfs.thread(pid), time.monotonic_ns()
+    if not task:
+        return now
+    since_boot = (task.start_ticks + 1) * 10**9 // os.sysconf("SC_CLK_TCK")
+    return now - (time.clock_gettime_ns(time.CLOCK_BOOTTIME) - since_boot)
+
+
+def _stamp(host: Host, one: Resident) -> object:
+    state = f"{one.state_dir}/state.json"
+    stamp = files.stamp(state if files.exists(state) else f"{one.state_dir}/status")
+    shared = files.peek(f"{one.state_dir}/{sharing.NOTE}") if one.is_steered else ""
+    return stamp, shared, cgroup.effective_cpus(host, one.cpuset_dir)

@@ -1,0 +1,1 @@
+"""Installs and uninstalls a launcher, with its copy of ocishim."""
