@@ -5,8 +5,8 @@
 The folders are layers, and imports point one way; docs/design.md lists them.
 shim/main.py shows an exec from start to end.
 
-An exec loads only shim, node and core, so they import `posix`, not `os`, and use plain classes: `os`,
-`json`, `re`, `typing` and `dataclasses` would each cost every probe milliseconds.
+An exec loads only shim, node and core, so they import `posix`, not `os`, and use plain classes:
+`os`, `json`, `re`, `typing` and `dataclasses` would each cost every probe milliseconds.
 """
 
 __version__ = "0.2.0"

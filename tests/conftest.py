@@ -61,5 +61,5 @@ def last_release(tmp_path_factory):
 @pytest.fixture(scope="session")
 def packages(session_bed):
     """Return the wheel, the .deb and the .rpm, by their suffixes."""
-    run(CHECKOUT / "examples/packaging/build.sh", folder := session_bed.dir / "dist", timeout=300)
+    run(CHECKOUT / "packaging/build.sh", folder := session_bed.dir / "dist", timeout=300)
     return {path.suffix[1:]: path for path in folder.iterdir()}

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Lays out under $1 what both packages hold. $2 is the system's folder for zsh completions.
 set -eu
-here=examples/packaging
+here=packaging
 find ocishim -name '*.py' -o -name '*.sh' | while read -r file; do
 	install -Dpm644 "$file" "$1/usr/share/ocishim/$file"
 done

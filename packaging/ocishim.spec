@@ -25,9 +25,9 @@ CPU where it is safe. It also names whatever else runs on those CPUs.
 %setup -q
 
 %install
-sh examples/packaging/stage.sh %{buildroot} /usr/share/zsh/site-functions
+sh packaging/stage.sh %{buildroot} /usr/share/zsh/site-functions
 gzip -9n %{buildroot}/usr/share/man/man8/*
-install -Dm644 -t %{buildroot}/usr/lib/systemd/system examples/packaging/ocishim-watch.service
+install -Dm644 -t %{buildroot}/usr/lib/systemd/system packaging/ocishim-watch.service
 
 %post
 # A launcher that can't be refreshed keeps working with its own copy of the code.

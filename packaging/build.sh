@@ -3,7 +3,7 @@
 set -euo pipefail
 umask 022
 out=$(realpath -m "${1:-dist}")
-cd "$(dirname "$0")/../.."
+cd "$(dirname "$0")/.."
 python=/usr/bin/python3
 version=$($python -B -c 'import ocishim; print(ocishim.__version__)')
 export SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
@@ -12,18 +12,18 @@ trap 'rm -r "$work"' EXIT
 
 source=$work/ocishim-$version
 mkdir -p "$source" "$out"
-tar -c --exclude=__pycache__ LICENSE README.md CHANGELOG.md pyproject.toml ocishim docs examples | tar -xC "$source"
+tar -c --exclude=__pycache__ LICENSE README.md CHANGELOG.md pyproject.toml ocishim docs examples packaging | tar -xC "$source"
 tar -czC "$work" -f "$source.tar.gz" "ocishim-$version"
 
 $python -m pip wheel -q --no-build-isolation --no-deps --no-index -w "$out" "$source.tar.gz"
 
 rpmbuild -bb --quiet --nodeps -D "_topdir $work/rpm" -D "_sourcedir $work" -D "_dbpath $work/db" \
-	-D "ocishim_version $version" examples/packaging/ocishim.spec
+	-D "ocishim_version $version" packaging/ocishim.spec
 cp "$work"/rpm/RPMS/noarch/*.rpm "$out"
 
 cd "$source"
-cp -r examples/packaging/debian .
-cp examples/packaging/ocishim-watch.service debian/ocishim.ocishim-watch.service
+cp -r packaging/debian .
+cp packaging/ocishim-watch.service debian/ocishim.ocishim-watch.service
 cat >debian/changelog <<EOF
 ocishim ($version) stable; urgency=medium
 
