@@ -2,7 +2,7 @@
 
 
 class Refusal(Exception):
-    """What is wrong, naming the offending value, and a hint on how to mend it."""
+    """What is wrong, naming the offending value, and a hint on how to fix it."""
 
     def __init__(self, problem: str, hint: str) -> None:
         super().__init__(problem, hint)

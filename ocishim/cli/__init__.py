@@ -18,7 +18,7 @@ COMMANDS = {
     "configure": "make containerd or CRI-O use the launcher; print how for others",
     "list": "show every container, and where its execs go",
     "explain": "say which CPU an exec gets, and why",
-    "doctor": "check this node, and say how to mend it",
+    "doctor": "check this node, and say how to fix it",
     "verify": "trace real execs in a running container",
     "watch": "name all that disturbs an isolated CPU, and serve metrics",
 }
@@ -51,8 +51,8 @@ def main() -> NoReturn:
     except Refusal as error:
         message = str(error)
     except OSError as error:
-        mend = "run it as root" if isinstance(error, PermissionError) else "mend that and retry"
-        message = f"{error.filename or args[0]}: {error.strerror or error}; {mend}"
+        fix = "run it as root" if isinstance(error, PermissionError) else "fix that and retry"
+        message = f"{error.filename or args[0]}: {error.strerror or error}; {fix}"
     except KeyboardInterrupt as interrupt:
         sys.exit(128 + next(iter(interrupt.args), signal.SIGINT))
     print(f"ocishim: {message}", file=sys.stderr)

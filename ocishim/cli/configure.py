@@ -98,9 +98,7 @@ def _configure_containerd(given: argparse.Namespace, name: str) -> None:
         with suppress(Refusal):
             if ours and not given.undo and (text := advice.text(setup, name, str(ours.path))):
                 print(text)
-        refusal = (
-            error if isinstance(error, Refusal) else Refusal(str(error), "mend that and retry")
-        )
+        refusal = error if isinstance(error, Refusal) else Refusal(str(error), "fix that and retry")
         raise Refusal(f"nothing is changed: {refusal.problem}", refusal.hint) from None
 
     if not change.rewrites:
@@ -125,8 +123,9 @@ def _configure_containerd(given: argparse.Namespace, name: str) -> None:
 def _notes(change: Change, ours: launcher.Launcher | None) -> list[str]:
     binary = change.model_binary or "runc"
     if ours is None:
-        is_left = launcher.is_launcher(Path(binary))
-        return [f"Note: the default handler still names {binary}; change that by hand."] * is_left
+        if not launcher.is_launcher(Path(binary)):
+            return []
+        return [f"Note: the default handler still names {binary}; change that by hand."]
     real = ours.settings.runtime_path
     if Path(binary).name in (Path(real).name, ours.path.name):
         return []
@@ -142,7 +141,7 @@ def _configure_crio(given: argparse.Namespace) -> None:
         raise Refusal(f"the config {main} does not exist", "name CRI-O's own with --config")
     loaded = crio.Config.load(main)
     is_tuned = crio.HIGH_PERFORMANCE in (given.like or loaded.default_name)
-    name = given.name or "ocishim" + f"-{crio.HIGH_PERFORMANCE}" * is_tuned
+    name = given.name or (f"ocishim-{crio.HIGH_PERFORMANCE}" if is_tuned else "ocishim")
     text = None if given.undo and not given.default else _crio_text(given, loaded, name)
     if not (given.write or given.undo):
         print(f"# Save this as {loaded.drop_in(name)} (--write does), and restart CRI-O.")

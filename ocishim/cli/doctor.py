@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .. import doctor
 from ..cpulist import render
-from ..doctor.finding import ERROR, NOTE, WARNING
+from ..doctor.finding import ERROR, NOTE, WARNING, Finding
 from ..engines import crio
 from ..engines.containerd import distributions
 from ..errors import Refusal
@@ -55,7 +55,7 @@ def main(args: list[str]) -> int:
             "kernel": host.release(),
             "isolated": render(report.isolated),
         }
-        print(json.dumps({**summary, "findings": list(map(asdict, report.findings))}, indent=2))
+        print(json.dumps({**summary, "findings": list(map(_as_json, report.findings))}, indent=2))
     else:
         _print(host, report)
         print(
@@ -69,7 +69,7 @@ def _configs(given: argparse.Namespace, host: Host) -> tuple[distributions.Setup
     if main and main.name.startswith(crio_main.name):
         crio_main, main = main.with_name(crio_main.name), None
         if not (given.config.exists() or Path(f"{crio_main}.d").exists()):
-            raise Refusal(f"the config {given.config} does not exist", "mend --config")
+            raise Refusal(f"the config {given.config} does not exist", "fix --config")
     setup = distributions.find(given.distribution or "", main, given.containerd or "", host.sysroot)
     return setup, crio_main
 
@@ -85,6 +85,12 @@ def _print(host: Host, report: doctor.Report) -> None:
         label = f"{finding.severity:<9}"
         label = f"\x1b[{_COLOURS[finding.severity]}m{label}\x1b[0m" if colour else label
         parts = [f"{finding.problem} [{finding.id}]", finding.consequence]
-        parts += [f"Mend: {finding.mend}"] if finding.mend else []
+        parts += [f"Fix: {finding.fix}"] if finding.fix else []
         lines = [line for part in parts for line in textwrap.wrap(part, 71, break_on_hyphens=False)]
         print(label + f"\n{'':9}".join(lines), end="\n\n")
+
+
+def _as_json(finding: Finding) -> dict[str, str]:
+    fields = asdict(finding)
+    fields["mend"] = fields.pop("fix")  # That key is public.
+    return fields

@@ -105,8 +105,10 @@ def _installed_settings(named: Path | None, host: Host) -> Settings:
 
 
 def _uncounted_source(host: Host, cpuset: Cpus, machine: Machine) -> str | None:
+    if cpuset & machine.isolated:
+        return None
     counted = [source.name for source in machine.sources if source.name in SOURCES]
-    for source in map(host.isolation, SOURCES) if cpuset.isdisjoint(machine.isolated) else ():
+    for source in map(host.isolation, SOURCES):
         if source.cpus & cpuset:
             return (
                 f"{source.name} isolates CPU {render(source.cpus)}, but is not counted; "

@@ -62,7 +62,7 @@ def _attempt(steps: Steps, action: str) -> tuple[str, str]:
     except Refusal as error:
         return "OcishimFailed", str(error)
     except OSError as error:
-        hint = "; check the chart's value distribution" * (error.errno == errno.EROFS)
+        hint = "; check the chart's value distribution" if error.errno == errno.EROFS else ""
         return "OcishimFailed", f"{error}{hint}"
     except Exception as error:  # A pod that only crashes would leave the node's Events silent.
         return "OcishimFailed", f"{error!r}; this is a fault in ocishim, so report it"
@@ -121,4 +121,4 @@ def _number(name: str, default: int, least: int) -> int:
     try:
         return int(options.between(least, 600, int)(os.environ.get(name) or str(default)))
     except argparse.ArgumentTypeError as error:
-        raise Refusal(f"{name}: {error}", "mend the DaemonSet") from None
+        raise Refusal(f"{name}: {error}", "fix the DaemonSet") from None

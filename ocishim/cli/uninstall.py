@@ -39,9 +39,9 @@ def main(args: list[str]) -> int:
     users = install.uninstall(given.prefix, name, force=given.force)
     if engine:
         fate = "start unprotected" if users else "can't start"
-        mend = f"run ocishim configure {engine} --undo"
+        fix = f"run ocishim configure {engine} --undo"
         print(
-            f"ocishim: warning: a handler still names {path}, and its new pods {fate}; {mend}",
+            f"ocishim: warning: a handler still names {path}, and its new pods {fate}; {fix}",
             file=sys.stderr,
         )
     if users:

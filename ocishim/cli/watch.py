@@ -18,7 +18,7 @@ from ..node.host import Host
 from ..noise import watch
 from ..noise.watch import metrics
 from ..noise.watch.checkup import Checkup
-from ..noise.watch.scope import Wishes
+from ..noise.watch.scope import Selection
 from . import options, watchlog, watchtable
 
 TEXTFILE_SECONDS = 5
@@ -59,8 +59,8 @@ def main(args: list[str]) -> int:
     if os.geteuid():
         raise Refusal("watch needs root, for the kernel's tracer", "run it with sudo")
     isolated = options.cpus_of_this_machine("--isolated", given.isolated, Host())
-    wishes = Wishes(given.launcher, given.root, isolated, given.isolated_from)
-    scope, has_metrics = wishes.scope(), bool(given.listen or given.textfile)
+    selection = Selection(given.launcher, given.root, isolated, given.isolated_from)
+    scope, has_metrics = selection.scope(), bool(given.listen or given.textfile)
     if not has_metrics:  # A service waits for these, and meanwhile reports that they are missing.
         if given.launcher:
             launcher.read(given.launcher)
@@ -71,8 +71,8 @@ def main(args: list[str]) -> int:
 
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # A client may close its socket early.
     try:
-        with watch.watching(wishes, scope) as one, ExitStack() as stack:
-            publish = _publisher(given, wishes, one, stack) if has_metrics else lambda _: None
+        with watch.watching(selection, scope) as one, ExitStack() as stack:
+            publish = _publisher(given, selection, one, stack) if has_metrics else lambda _: None
             _run(given, one, publish)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -101,9 +101,9 @@ def _run(given: argparse.Namespace, one: watch.Watch, publish: Callable[[bool], 
 
 
 def _publisher(
-    given: argparse.Namespace, wishes: Wishes, one: watch.Watch, stack: ExitStack
+    given: argparse.Namespace, selection: Selection, one: watch.Watch, stack: ExitStack
 ) -> Callable[[bool], None]:
-    checkup = Checkup(wishes)
+    checkup = Checkup(selection)
     stack.callback(checkup.end)
 
     def render() -> bytes:

@@ -13,7 +13,7 @@ from ..inventory.busy import OnSharedCpu
 from ..noise.watch import Turn, Watch
 from ..noise.watch.ledger import Sum, Wait
 from ..noise.watch.lineage import Call
-from ..noise.watch.who import MENDS, Label, Who
+from ..noise.watch.who import FIXES, Label, Who
 
 Record = dict[str, Any]
 KEPT = 1000  # Of execs, and of hung tasks, for the last object.
@@ -126,7 +126,7 @@ def _intruder(cpu: int, who: Who, row: Sum) -> Record:
         "count": row.count,
         "seconds": _seconds(row.ns),
         "longest": _seconds(row.longest),
-        "mend": MENDS[who.source] or None,
+        "mend": FIXES[who.source] or None,
     }
 
 

@@ -13,7 +13,7 @@ from ..inventory.busy import OnSharedCpu
 from ..node.host import Host
 from ..noise.watch import Turn, Watch
 from ..noise.watch.ledger import Sum, Wait
-from ..noise.watch.who import MENDS, TASK, Label, Who
+from ..noise.watch.who import FIXES, TASK, Label, Who
 from . import cpumap
 from .cpumap import CpuMap
 
@@ -43,9 +43,9 @@ class Picture:
         keys = sorted(self.rows, key=lambda key: (key[1].kind != TASK, -self.rows[key].ns))
         room = max(2, height - len(head) - 2)
         shown = keys[: room - 1]
-        # Rows give way to the mends for those that stay, down to half of the room.
+        # Rows give way to the fixes for those that stay, down to half of the room.
         while (
-            len(mends := _mends([who for _, who in shown], width, room // 2)) + len(shown) >= room
+            len(fixes := _fixes([who for _, who in shown], width, room // 2)) + len(shown) >= room
         ):
             shown.pop()
         table = [_row(width, "CPU", "SOURCE", "NAME", "CONTAINER", "COUNT", "TOTAL", "LONGEST")]
@@ -56,7 +56,7 @@ class Picture:
                 _row(width, str(cpu), who.source, who.name, str(who.label) or "-", *figures)
             )
         more = len(keys) - len(shown)
-        return [*head, *table, f"and {more} more; --json gives all" if more else "", *mends]
+        return [*head, *table, f"and {more} more; --json gives all" if more else "", *fixes]
 
 
 class Table:
@@ -65,7 +65,8 @@ class Table:
         self.cpu_map = CpuMap(cpumap.cores(Host()), watch.scope.isolated)
         self.is_live = os.environ.get("TERM") != "dumb"
         self.hung: list[Wait] = []
-        print("\x1b[2J" * self.is_live, end="")
+        if self.is_live:
+            print("\x1b[2J", end="")
 
     def show(self, turn: Turn, is_last: bool) -> None:
         self.hung = [*reversed(turn.hung), *self.hung][:3]
@@ -88,15 +89,15 @@ class Table:
             offline=host.present() - host.online(),
         )
         execs = ", ".join(f"{count} {name}" for name, count in results.items() if count)
-        lost = f"; {watch.lost} events lost" * bool(watch.lost)
+        lost = f"; {watch.lost} events lost" if watch.lost else ""
         status = f"Watched for {(watch.now - watch.start) / 1e9:.0f} s; execs: {execs or 'none'}"
         return Picture(status + lost, cpu_map, rows, self.hung, watch.busy)
 
 
-def _mends(shown: list[Who], width: int, room: int) -> list[str]:
+def _fixes(shown: list[Who], width: int, room: int) -> list[str]:
     lines: list[str] = []
-    for source in dict.fromkeys(who.source for who in shown if MENDS[who.source]):
-        more = textwrap.wrap(f"{source}: {MENDS[source]}", width, subsequent_indent="  ")
+    for source in dict.fromkeys(who.source for who in shown if FIXES[who.source]):
+        more = textwrap.wrap(f"{source}: {FIXES[source]}", width, subsequent_indent="  ")
         if len(lines) + len(more) <= room:
             lines += more
     return lines

@@ -61,8 +61,10 @@ def array(texts: list[str]) -> str:
 
 def check_keys(text: str) -> None:
     """Raise Ambiguous if an object in `text`, outside its arrays, repeats a key."""
+    if not _is_object(text):
+        return
     seen = set()
-    for key, _, value in _parts(text)[0] if _is_object(text) else ():
+    for key, _, value in _parts(text)[0]:
         if key.casefold() in seen:
             raise Ambiguous(key)
         seen.add(key.casefold())

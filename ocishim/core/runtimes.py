@@ -52,7 +52,7 @@ class Runtime:
     @property
     def may_miss_exit(self) -> bool:
         """Whether, attached, it can wait for ever for a command that ended at once: issue 5208."""
-        # Since d92dd2261. The mend is 0e5ac1768 in 1.3.6, and 39791aeab in 1.4.2.
+        # Since d92dd2261. The fix is 0e5ac1768 in 1.3.6, and 39791aeab in 1.4.2.
         is_affected = (1, 3) <= self.number < (1, 3, 6) or (1, 4) <= self.number < (1, 4, 2)
         return self.kind == "runc" and (is_affected or self.version == "1.5.0-rc.1")
 
@@ -60,7 +60,7 @@ class Runtime:
     def highest_cpu(self) -> int:
         """The highest CPU that is safe to name in `execCPUAffinity`."""
         if self.kind == "runc":
-            return 1023  # Issue 5023; no release up to 1.5.1 has the mend, daf934fef.
+            return 1023  # Issue 5023; no release up to 1.5.1 has the fix, daf934fef.
         # Since ef33259c crun allocates 8 bytes for the mask, whatever its size, and aborts once
         # it overruns the heap. glibc's smallest block has room for 24.
         return 191 if GLIBC in self.traits else 63

@@ -41,7 +41,7 @@ def check(entry: Entry, seen: threads.Snapshot) -> Iterator[Finding]:
             f"{past.count} exec(s) in {name} did not get their CPUs, the last at {last}: "
             + past.reason,
             "They ran, but may have disturbed the workload.",
-            "Mend that cause. The record goes with the container.",
+            "Fix that cause. The record goes with the container.",
         )
     yield from _stale_view(entry.container)
     yield from threads.on_shared_cpus(ahead)
@@ -59,18 +59,18 @@ def unprotected(entry: Entry, isolated: Cpus) -> Iterator[Finding]:
         return
     outcome = ahead.decision.outcome
     if entry.bypass:
-        mend = f"{_USE_THE_HANDLER} and the annotation {TRANSITION}; other handlers drop that."
+        fix = f"{_USE_THE_HANDLER} and the annotation {TRANSITION}; other handlers drop that."
     elif isinstance(outcome, decide.Skip) and outcome.cause == decide.PLAIN:
-        mend = f"Recreate it with {TRANSITION}: definitive, or install --default-transition."
+        fix = f"Recreate it with {TRANSITION}: definitive, or install --default-transition."
     else:
-        mend = "Mend that cause, or count its CPUs as isolated with ocishim install."
+        fix = "Fix that cause, or count its CPUs as isolated with ocishim install."
     yield Finding(
         "container-unprotected",
         WARNING,
         f"{entry.container.label} owns the isolated CPU {render(entry.cpuset & isolated)}, and its "
         f"execs are not placed: {entry.cause}",
         "They may land on any of those CPUs, and hang or disturb the workload there.",
-        mend,
+        fix,
     )
 
 
@@ -133,7 +133,9 @@ def _stale_view(container: Container) -> Iterator[Finding]:
 def _cgroup_with_quota(container: Container) -> str:
     directory = Path(container.cpu_dir or "/")
     for folder in (directory, *directory.parents):
-        for name in ("cpu.max", "cpu.cfs_quota_us") if folder.is_relative_to(CGROUP_DIR) else ():
+        if not folder.is_relative_to(CGROUP_DIR):
+            break
+        for name in ("cpu.max", "cpu.cfs_quota_us"):
             if container.host.line(f"{folder}/{name}")[:1].isdigit():
                 return str(folder)
     return ""

@@ -16,4 +16,4 @@ class Finding:
     severity: str
     problem: str
     consequence: str
-    mend: str
+    fix: str

@@ -33,7 +33,9 @@ def check(
             has_handler["crio"] = bool(ours)
         except (OSError, Refusal) as error:
             yield _unreadable("crio", error, "crio config")
-    for engine in has_handler if launchers and not any(has_handler.values()) else ():
+    if not launchers or any(has_handler.values()):
+        return
+    for engine in has_handler:
         main, write, restart = {
             "containerd": (setup.main, "", setup.restart),
             "crio": (crio_main, " --write", "systemctl restart crio"),
@@ -53,5 +55,5 @@ def _unreadable(engine: str, error: Exception, command: str) -> Finding:
         WARNING,
         str(error),
         f"Whether annotations reach the runtime is unknown, and {engine} may not restart.",
-        f"Run {command}, and mend what it reports.",
+        f"Run {command}, and fix what it reports.",
     )

@@ -21,7 +21,7 @@ def check(host: Host, isolated: Cpus) -> Iterator[Finding]:
         words = rest.split()
         counts = {cpu: int(word) for cpu, word in zip(columns, words) if word.isdigit()}
         fired = frozenset(cpu for cpu, count in counts.items() if count) & isolated
-        # The named rows are the CPUs' own, such as the timer. One that has been moved is mended.
+        # The named rows are the CPUs' own, such as the timer. One that has been moved is fixed.
         if number.isdigit() and fired and (cpus := fired & _affinity(host, number)):
             found.append((sum(counts[cpu] for cpu in cpus), number, words[-1], cpus))
     if found:

@@ -122,12 +122,12 @@ def promise(host: Host, runtime: Runtime, isolated: Cpus) -> Iterator[Finding]:
     line = host.fixed("/proc/cmdline")
     unbalanced = bootline.unbalanced(line, host.possible) | host.cpus(f"{CPU_DIR}/isolated")
     unbalanced |= host.isolation("partition").cpus
-    mend = f"Boot with isolcpus=domain,{render(isolated)}, or make those an isolated partition."
+    fix = f"Boot with isolcpus=domain,{render(isolated)}, or make those an isolated partition."
     if bootline.rejected_isolcpus(line, host.possible):
-        mend = "Correct the isolcpus= that the kernel rejects."
+        fix = "Correct the isolcpus= that the kernel rejects."
     roams = "with temporary the scheduler may use the whole cpuset once the command runs."
     if isolated <= unbalanced:
-        consequence, mend = "In both modes no isolated CPU but the eligible one is touched.", ""
+        consequence, fix = "In both modes no isolated CPU but the eligible one is touched.", ""
     elif remembers_affinity(host.release()):
         consequence = f"definitive touches no isolated CPU but the eligible one; {roams}"
     elif host.is_unified and runtime.clones_into_cgroup:
@@ -137,4 +137,4 @@ def promise(host: Host, runtime: Runtime, isolated: Cpus) -> Iterator[Finding]:
         )
     else:
         consequence = f"definitive has a short window as the exec joins the cpuset; {roams}"
-    yield Finding("promise", NOTE, f"{runtime} on Linux {host.release()}", consequence, mend)
+    yield Finding("promise", NOTE, f"{runtime} on Linux {host.release()}", consequence, fix)

@@ -59,7 +59,7 @@ class Config:
                 found = dict(dig(toml.Document(text).root, "crio", "runtime") or {})
                 runtimes = {name: dict(one) for name, one in found.get("runtimes", {}).items()}
             except (AttributeError, RecursionError, TypeError, ValueError) as error:
-                raise Refusal(f"{path} is not a config of CRI-O ({error})", "mend it") from None
+                raise Refusal(f"{path} is not a config of CRI-O ({error})", "fix it") from None
             table = {**table, **found, "runtimes": table["runtimes"] | runtimes}
         return table
 
@@ -129,7 +129,7 @@ def rewrite(config: Config, name: str, text: str | None) -> list[Rewrite]:
         after = Config(config.main, dict(sorted({**config.texts, path: text}.items(), key=_order)))
         if "default_runtime =" in text and after.default_name != name:
             raise Refusal(f"a file after {path} sets default_runtime", f"set it to {name} there")
-    return [Rewrite(path, old, text)] * (old != text)
+    return [] if old == text else [Rewrite(path, old, text)]
 
 
 def _order(item: tuple[Path, str]) -> tuple[int, Path]:

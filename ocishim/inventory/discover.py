@@ -136,8 +136,8 @@ def container(host: Host, root: str | None, name: str) -> Container:
     found = [path for path in found if path.name == name] or found
     if not found:
         where = f"under {root}" if root else "in the usual places"
-        mend = "name the runtime's --root" if os.geteuid() == 0 else "check --root, or be root"
-        raise Refusal(f"no container {quoted(name)} {where}", f"check the id, {mend}")
+        fix = "name the runtime's --root" if os.geteuid() == 0 else "check --root, or be root"
+        raise Refusal(f"no container {quoted(name)} {where}", f"check the id, {fix}")
     if len(found) > 1:
         raise Refusal(f"{quoted(name)} fits {found[0]} and {found[1]}", "give a full id and --root")
     try:

@@ -128,8 +128,8 @@ class Steps:
     def _faults(self, severity: str = "") -> list[str]:
         host, ours = Host(), launcher.read(self.orders.launcher)
         found = launchers.check(host, ours, launchers.runtime_of(host, ours), compiles=False)
-        mendable = (one for one in found if one.id != "launcher-writable")
-        return [one.problem for one in mendable if severity in ("", one.severity)]
+        fixable = (one for one in found if one.id != "launcher-writable")
+        return [one.problem for one in fixable if severity in ("", one.severity)]
 
     def _load(self, change: Change) -> None:
         """Write the config, and see to it that the running containerd has it."""

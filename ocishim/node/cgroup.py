@@ -24,7 +24,9 @@ def of_process(host: Host, pid: int) -> dict[str, str]:
     found = {}
     for line in host.fixed(f"/proc/{pid}/cgroup").split("\n"):
         names, _, path = line.partition(":")[2].partition(":")
-        for name in names.split(",") if path else ():
+        if not path:
+            continue
+        for name in names.split(","):
             folder = name.removeprefix("name=") or "unified"
             if not host.is_unified:
                 found[name or folder] = f"{CGROUP_DIR}/{folder}{path}".rstrip("/")

@@ -17,8 +17,10 @@ class Cpuset:
         self.folders = [directory]  # All that have the container's list, the topmost first.
         # With that driver the path is `slice:prefix:name`. crun works below the unit's cgroup.
         words = cgroups_path.split(":") if cgroups_path else ["", "", container_id]
+        if len(words) != 3:
+            return
         names = directory.split("/")
-        for depth, name in enumerate(names if len(words) == 3 else (), 1):
+        for depth, name in enumerate(names, 1):
             if f"-{name}".endswith(f"-{words[2]}.scope"):
                 self.unit = name
                 self.folders = ["/".join(names[:n]) for n in range(depth, len(names) + 1)]

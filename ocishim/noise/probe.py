@@ -44,7 +44,7 @@ def make(
             time.sleep(0.005)
         if call.returncode:
             said = files.decode(os.pread(output, 4096, 0)).strip().rpartition("\n")[2]
-            raise Refusal(f"the exec failed: {quoted(said, 300)}", "mend that, or name a COMMAND")
+            raise Refusal(f"the exec failed: {quoted(said, 300)}", "fix that, or name a COMMAND")
 
         # Helpers are adopted too, but only the command leads a session.
         adopted = new_children() if call.returncode == 0 else []

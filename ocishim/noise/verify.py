@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..core.request import DEFINITIVE
-from ..cpulist import NO_CPUS, Cpus, render
+from ..cpulist import Cpus, render
 from ..errors import quoted
 from ..inventory import busy
 from ..inventory.outlook import Outlook
@@ -62,8 +62,8 @@ def verify(
     choices = choices or [decision.eligible]
     expected = choices if facts.request.mode == DEFINITIVE else [facts.destination.cpus]
     allowed = decision.own | decision.eligible
-    for one in probes if facts.load else ():
-        allowed |= one.mask if one.mask in choices else NO_CPUS
+    if facts.load:
+        allowed = allowed.union(*(one.mask for one in probes if one.mask in choices))
     return judge(probes, isolated, allowed, expected if decision.eligible else [], loops)
 
 

@@ -138,7 +138,7 @@ def test_a_busy_pod_and_a_kubelet_restart_while_the_installer_fails(node):
     assert node(rollout.failed_probes, "busy") == []
     assert_is_unharmed(node)
 
-    assert node(rollout.mend_config_and_drift) == before
+    assert node(rollout.fix_config_and_drift) == before
     assert node(rollout.probe_after_containerd_restarts, "busy") == ("1", "2-3")
     node(rollout.delete_pods, "busy")
 

@@ -35,7 +35,7 @@ def test_it_is_sound_and_of_this_release():
 
 
 def test_the_kustomize_example_is_what_the_chart_renders(tmp_path):
-    """To mend a difference, copy the rendered files over the example's."""
+    """To fix a difference, copy the rendered files over the example's."""
     values = ["-f", EXAMPLE / "chart-values.yaml"]
     helm("template", "ocishim", CHART, *values, "--output-dir", tmp_path)
     rendered = {path.name: path.read_text() for path in tmp_path.glob("*/templates/*")}

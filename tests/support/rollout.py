@@ -126,7 +126,7 @@ def break_config():
     return await_event("OcishimFailed"), await_installer(ready=0)
 
 
-def mend_config_and_drift():
+def fix_config_and_drift():
     """Another tool takes the handler away, and a person the label."""
     for name in ("99-ocishim.toml", "broken.toml"):
         api(NODE, {"metadata": {"labels": {"ocishim/ready": None}}}, "PATCH")

@@ -160,7 +160,7 @@ def test_quiet(node, case):
     assert node.findings() == {}
 
 
-def test_isolcpus_alone_names_the_mend_and_the_mend_works(node):
+def test_isolcpus_alone_names_the_fix_and_the_fix_works(node):
     node.boot("isolcpus=4-7", "")
     report = node.doctor()
     assert not report["ok"]
@@ -205,7 +205,7 @@ def test_a_rejected_isolcpus_is_not_called_missing(node):
 
 @pytest.mark.parametrize("cmdline", ["quiet", "isolcpus=managed_irq,4-7 systemd.cpu_affinity=0-3"])
 @pytest.mark.parametrize(("key", "cpus"), [("housekeeping", "0-3"), ("isolated", "4-7")])
-def test_a_node_with_no_boot_flag_and_the_mend(node, cmdline, key, cpus):
+def test_a_node_with_no_boot_flag_and_the_fix(node, cmdline, key, cpus):
     node.boot(cmdline, "")
     assert "--housekeeping" in finding(node, "nohz-full-missing")["mend"]
     node.edit_launcher(f'"{key}": ""', f'"{key}": "{cpus}"')
@@ -224,10 +224,10 @@ def test_a_node_with_no_boot_flag_and_the_mend(node, cmdline, key, cpus):
         ("", f"/{LAUNCHER}", "annotation is empty", "definitive"),
     ],
 )
-def test_the_cause_of_an_unprotected_container(node, mode, binary, cause, mend):
+def test_the_cause_of_an_unprotected_container(node, mode, binary, cause, fix):
     node.container(mode, binary=binary)
     found = finding(node, "container-unprotected")
-    assert (cause in found["problem"], mend in found["mend"]) == (True, True)
+    assert (cause in found["problem"], fix in found["mend"]) == (True, True)
 
 
 @pytest.mark.parametrize(

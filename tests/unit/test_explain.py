@@ -142,5 +142,5 @@ def test_a_source_that_is_not_counted_is_named_with_its_option(tmp_path):
     args = ["--sysroot", root, "--cpuset", "4-7"]
     assert "--isolated-from nohz_full,isolcpus" in ocishim("explain", *args).stdout
     assert "isolcpus isolates CPU 2-15" in explain(*args)["hint"]
-    for mend in (["--isolated-from", "nohz_full,isolcpus"], ["--housekeeping", "0-1"]):
-        assert (explain(*args, *mend)["cpu"], explain(*args, *mend)["hint"]) == (4, None)
+    for fix in (["--isolated-from", "nohz_full,isolcpus"], ["--housekeeping", "0-1"]):
+        assert (explain(*args, *fix)["cpu"], explain(*args, *fix)["hint"]) == (4, None)

@@ -43,7 +43,7 @@ class File:
         except (ValueError, RecursionError) as error:
             if "\0" in self.text:
                 raise Refusal(f"{self.path} is not UTF-8 text", "save it as UTF-8") from None
-            raise Refusal(f"{self.path} is not valid TOML ({error})", "mend it") from None
+            raise Refusal(f"{self.path} is not valid TOML ({error})", "fix it") from None
 
     @property
     def root(self) -> Table:
@@ -85,7 +85,7 @@ def load(main: Path, sysroot: str = "", texts: Texts | None = None) -> list[File
             continue
         text = texts[path] if path in texts else text_of(path)
         if text is None and path != main:
-            raise Refusal(f"{main} imports {path}, which does not exist", "mend its imports")
+            raise Refusal(f"{main} imports {path}, which does not exist", "fix its imports")
         loaded[path] = file = File(path, text or "")
         for pattern in file.imports(sysroot):
             pending += _matches(pattern, texts) if "*" in str(pattern) else [pattern]

@@ -25,7 +25,7 @@ def of_path(containerd: str, path: Path) -> Table:
     result = _run(containerd, "--config", name, "config", _verb(containerd))
     if result.returncode:
         reason = "".join(files.decode(result.stderr).strip().splitlines()[-1:])
-        raise Refusal(f"containerd rejects the config ({printable(reason, 600)})", "mend that")
+        raise Refusal(f"containerd rejects the config ({printable(reason, 600)})", "fix that")
     root = File(Path(f"{containerd} config dump"), files.decode(result.stdout)).root
     root.pop("imports", None)
     return root

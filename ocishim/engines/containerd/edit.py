@@ -47,8 +47,9 @@ class Patch:
             tables[name] = config.merge(tables.get(name, {}), config.nested(key, value))
         lines = block(self.name, tables, self.plugin, is_default=bool(self.default))
         text = with_block(text, lines)
-        for key, value in self.overrides.items() if in_place else ():
-            text = _with_key(File(file.path, text), self.name, (*default, *key), value)
+        if in_place:
+            for key, value in self.overrides.items():
+                text = _with_key(File(file.path, text), self.name, (*default, *key), value)
         return text
 
 
@@ -70,7 +71,8 @@ def handler(default: Table, launcher: str) -> Table:
 
 def block(name: str, tables: dict[str, Table], plugin: str, is_default: bool = False) -> list[str]:
     lines = [f"{_BEGIN}{name}", "# `ocishim configure containerd` rewrites this block."]
-    lines += [_DEFAULT_NOTE] * is_default
+    if is_default:
+        lines.append(_DEFAULT_NOTE)
     for key, table in tables.items():
         if key != name and "runtime_type" in table:
             lines += ["# Naming any handler drops the built-in one, so it is spelled out here."]

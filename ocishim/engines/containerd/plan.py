@@ -17,7 +17,7 @@ from .config import File, Texts
 from .distributions import Setup
 
 
-class _Ground:
+class _Configs:
     """A config as it is, and as it would be without our handler."""
 
     def __init__(self, setup: Setup, name: str) -> None:
@@ -54,49 +54,50 @@ class _Ground:
 
 def add(setup: Setup, name: str, launcher: str, default: bool | None = None) -> Change:
     """`default`: whether the default handler gets the launcher too. None leaves that as it is."""
-    ground = _Ground(setup, name)
-    reading, texts = ground.reading, dict(ground.texts)
+    configs = _Configs(setup, name)
+    reading, texts = configs.reading, dict(configs.texts)
     _check_model(setup, reading, name)
     if default is None:
-        default = any(edit.sets_default(file.text, name) for file in ground.lasting)
+        default = any(edit.sets_default(file.text, name) for file in configs.lasting)
     expected = _with_handler(reading, name, launcher, default)
-    is_in_force = dump.same(ground.now, expected)
-    if is_in_force and not any(edit.has_block(file.text, name) for file in ground.loaded):
+    is_in_force = dump.same(configs.now, expected)
+    if is_in_force and not any(edit.has_block(file.text, name) for file in configs.loaded):
         is_by_hand = any(
-            name in config.handlers(f.root) for f in ground.lasting if f in ground.loaded
+            name in config.handlers(f.root) for f in configs.lasting if f in configs.loaded
         )
         if is_by_hand:
-            return ground.change({}, expected)
+            return configs.change({}, expected)
 
-    where = place.choose(setup, ground.load(texts), reading, name)
-    holders = [file.path for file in ground.lasting if edit.has_block(file.text, name)]
+    where = place.choose(setup, configs.load(texts), reading, name)
+    holders = [file.path for file in configs.lasting if edit.has_block(file.text, name)]
     if is_in_force and holders == [where.path]:
-        return ground.change({}, expected)
+        return configs.change({}, expected)
     if where.path == setup.main or not dump.merges_files(reading):
-        texts |= _with_version(ground, texts)
-    return ground.change(_patched(ground, texts, where, name, launcher, default), expected)
+        texts |= _with_version(configs, texts)
+    return configs.change(_patched(configs, texts, where, name, launcher, default), expected)
 
 
 def remove(setup: Setup, name: str) -> Change:
-    ground = _Ground(setup, name)
-    if name in config.handlers(ground.reading):
+    configs = _Configs(setup, name)
+    if name in config.handlers(configs.reading):
         problem = f"the handler {name} was not added by ocishim, or is an inline table"
         raise Refusal(problem, "remove it by hand")
-    if not ground.texts:
-        return ground.change({}, ground.now)
-    if config.default_key(ground.reading) == ("runtimes", name):
+    if not configs.texts:
+        return configs.change({}, configs.now)
+    if config.default_key(configs.reading) == ("runtimes", name):
         raise Refusal(f"{name} is the default_runtime_name", "change that first")
-    had_default = any(edit.sets_default(file.text, name) for file in ground.loaded)
-    ours = [("runtimes", name), *[config.default_key(ground.now)] * had_default]
-    if not dump.same(*(_without(table, ours) for table in (ground.now, ground.reading))):
+    ours: list[Key] = [("runtimes", name)]
+    if any(edit.sets_default(file.text, name) for file in configs.loaded):
+        ours.append(config.default_key(configs.now))
+    if not dump.same(*(_without(table, ours) for table in (configs.now, configs.reading))):
         raise Refusal(f"other settings depend on the block of {name}", "remove it by hand")
     # Take back our `version` too, unless what has been added since depends on it.
-    main = ground.load(ground.texts)[0]
+    main = configs.load(configs.texts)[0]
     if (text := edit.without_version(main.text)) != main.text:
         with suppress(Refusal):
-            if dump.same(ground.read(texts := ground.texts | {main.path: text}), ground.reading):
-                return ground.change(texts, ground.reading)
-    return ground.change(ground.texts, ground.reading)
+            if dump.same(configs.read(texts := configs.texts | {main.path: text}), configs.reading):
+                return configs.change(texts, configs.reading)
+    return configs.change(configs.texts, configs.reading)
 
 
 def patches(reading: Table, name: str, launcher: str, default: bool) -> list[edit.Patch]:
@@ -113,7 +114,7 @@ def patches(reading: Table, name: str, launcher: str, default: bool) -> list[edi
 
 
 def _patched(
-    ground: _Ground, texts: Texts, where: place.Place, name: str, launcher: str, default: bool
+    configs: _Configs, texts: Texts, where: place.Place, name: str, launcher: str, default: bool
 ) -> Texts:
     """Return `texts` with the first patch that adds the handler and does no more."""
 
@@ -126,12 +127,12 @@ def _patched(
         raise Refusal(problem, "upgrade to a release that imports config-v3.toml.d")
     source, output = file(where.path), file(where.output)
     edit.refuse_inline(output, (*config.cri_key(output.root), "runtimes", name))
-    expected = _with_handler(ground.reading, name, launcher, default)
+    expected = _with_handler(configs.reading, name, launcher, default)
     differences = []
-    for patch in patches(ground.reading, name, launcher, default):
+    for patch in patches(configs.reading, name, launcher, default):
         result = {**texts, **{one.path: patch.applied_to(one) for one in (output, source)}}
         try:
-            if dump.same(reading := ground.read(result), expected):
+            if dump.same(reading := configs.read(result), expected):
                 return result
             differences.append(f"read {_difference(expected, reading)} differently")
         except Refusal as error:
@@ -160,7 +161,7 @@ def _check_model(setup: Setup, reading: Table, name: str) -> None:
         raise Refusal(f"{setup.main} has CRI in disabled_plugins", "Kubernetes needs it enabled")
     if name in config.handlers(reading):
         problem = f"a handler called {name} exists already, and ocishim can't change it"
-        raise Refusal(problem, "mend it, or choose another --name")
+        raise Refusal(problem, "fix it, or choose another --name")
     if not (model := config.default_handler(reading)):
         missing = quoted(config.default_key(reading)[-1])
         problem = f"default_runtime_name is {missing}, but no handler has that name"
@@ -170,18 +171,18 @@ def _check_model(setup: Setup, reading: Table, name: str) -> None:
         raise Refusal(problem, "add the handler by hand")
 
 
-def _with_version(ground: _Ground, texts: Texts) -> Texts:
+def _with_version(configs: _Configs, texts: Texts) -> Texts:
     """Return the main file with a `version`, without which it is read as version 1."""
-    main = ground.load(texts)[0]
+    main = configs.load(texts)[0]
     version, plugins = main.root.get("version", 0), main.root.get("plugins", {})
     if version >= 2:
         return {}
     if version or any("." not in name for name in plugins):
         raise Refusal(f"{main.path} is in config version 1", "move it to version 2 or 3")
     is_new_style = config.CRI_V3 in plugins or not main.root
-    version = min(ground.reading["version"], 3) if is_new_style else 2
+    version = min(configs.reading["version"], 3) if is_new_style else 2
     text = edit.with_version(main.text, version, is_new_file=not main.path.exists())
-    if main.is_foreign or not dump.same(ground.read({**texts, main.path: text}), ground.reading):
+    if main.is_foreign or not dump.same(configs.read({**texts, main.path: text}), configs.reading):
         problem = f"{main.path} has no version line, so containerd ignores its plugins' tables"
         raise Refusal(problem, f"put version = {version} at its top, which brings them into force")
     return {main.path: text}
@@ -190,8 +191,9 @@ def _with_version(ground: _Ground, texts: Texts) -> Texts:
 def _with_handler(reading: Table, name: str, launcher: str, default: bool) -> Table:
     model, top = config.default_handler(reading), config.cri_key(reading)
     changes: dict[Key, object] = {("runtimes", name): edit.handler(model, launcher)}
-    for key, value in edit.overrides(model, launcher).items() if default else ():
-        changes[(*config.default_key(reading), *key)] = value
+    if default:
+        for key, value in edit.overrides(model, launcher).items():
+            changes[(*config.default_key(reading), *key)] = value
     for key, value in changes.items():
         reading = config.merge(reading, config.nested((*top, *key), value))
     return reading

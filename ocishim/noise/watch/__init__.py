@@ -28,7 +28,7 @@ from .ledger import Ledger, Wait
 from .lineage import Call, Lineage
 from .residents import Residents
 from .ring import Event
-from .scope import Scope, Wishes
+from .scope import Scope, Selection
 from .who import Label
 
 TURN_SECONDS = 0.5
@@ -50,17 +50,17 @@ class Turn:
 
 class Watch:
     def __init__(
-        self, wishes: Wishes, scope: Scope, lives: Feed, cpus: Feed, commands: Commands
+        self, selection: Selection, scope: Scope, lives: Feed, cpus: Feed, commands: Commands
     ) -> None:
         """The feeds are apart, so that a flood of switches costs no task its name."""
         self.scope, self._lives, self._cpus = scope, lives, cpus
-        self.residents = Residents(wishes.root)
+        self.residents = Residents(selection.root)
         self.lineage = Lineage(self.residents, commands.of, self._look)
         self.ledger = Ledger(self.lineage.identify)
         self.hangs = 0
         self.busy: list[tuple[Label, OnSharedCpu]] = []
         self.lock = threading.Lock()  # For those who read all this from another thread.
-        self._wishes, self._commands = wishes, commands
+        self._selection, self._commands = selection, commands
         self._has_looked = False
         self._shared_seen = 0
         self.start = self.now = self._surveyed = self._follow()
@@ -145,7 +145,7 @@ class Watch:
 
     def _survey(self) -> None:
         self._surveyed = self.now
-        if (scope := self._wishes.scope()) != self.scope and scope.housekeeping:
+        if (scope := self._selection.scope()) != self.scope and scope.housekeeping:
             self.scope = scope
             self._follow()
         self._look()
@@ -168,7 +168,7 @@ class Watch:
 
 
 @contextmanager
-def watching(wishes: Wishes, scope: Scope) -> Iterator[Watch]:
+def watching(selection: Selection, scope: Scope) -> Iterator[Watch]:
     _keep_to(scope.housekeeping)
     # khugepaged interrupts every CPU when it collapses pages of ours, or of our children.
     libc.call("prctl", PR_SET_THP_DISABLE, 1, 0, 0, 0)
@@ -180,7 +180,7 @@ def watching(wishes: Wishes, scope: Scope) -> Iterator[Watch]:
             lives = Feed(instances[0], OF_LIVES, Host().present(), stack)
             cpus = Feed(instances[1], OF_CPUS, Host().present(), stack)
             commands = Commands(instances[2], stack)
-        yield Watch(wishes, scope, lives, cpus, commands)
+        yield Watch(selection, scope, lives, cpus, commands)
 
 
 def _keep_to(housekeeping: Cpus) -> None:

@@ -11,17 +11,17 @@ from collections import Counter
 from contextlib import suppress
 
 from ...setup import install
-from .scope import Wishes
+from .scope import Selection
 
 EVERY_SECONDS = 600
 _FAILED = Counter({("doctor-failed", "warning"): 1})
 
 
 class Checkup:
-    def __init__(self, wishes: Wishes) -> None:
+    def __init__(self, selection: Selection) -> None:
         self.findings: Counter[tuple[str, str]] = Counter()  # By id and severity.
-        sources = ",".join(wishes.isolated_from or ())
-        flags = {"launcher": wishes.launcher, "root": wishes.root, "isolated-from": sources}
+        sources = ",".join(selection.isolated_from or ())
+        flags = {"launcher": selection.launcher, "root": selection.root, "isolated-from": sources}
         self._command = install.python_command(sys.executable, install.PACKAGE.parent)
         self._command += ["doctor", "--json", *(f"--{k}={v}" for k, v in flags.items() if v)]
         self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115

@@ -39,7 +39,7 @@ class _Trial:
 
 
 @dataclass
-class _Stint:
+class _Run:
     """A task's unbroken time on a CPU, or one interrupt."""
 
     tid: int
@@ -66,7 +66,7 @@ class Ledger:
         self.waits: dict[int, Wait] = {}
         self.newly_hung: list[Wait] = []
         self._identify = identify
-        self._stacks: dict[int, list[_Stint]] = {}  # The task, and the interrupts on top of it.
+        self._stacks: dict[int, list[_Run]] = {}  # The task, and the interrupts on top of it.
         self._since: dict[int, int] = {}
         self._trials: dict[Call, _Trial] = {}
 
@@ -84,7 +84,7 @@ class Ledger:
     def correct(self, cpu: int, tid: int, name: str) -> None:
         """Each event tells which task ran, also after a gap."""
         self.waits.pop(tid, None)
-        self._stacks[cpu][0] = _Stint(tid, name, *self._identify(tid, name, cpu))
+        self._stacks[cpu][0] = _Run(tid, name, *self._identify(tid, name, cpu))
 
     def switched(
         self, now: int, cpu: int, old_name: str, is_runnable: bool, tid: int, name: str
@@ -107,7 +107,7 @@ class Ledger:
 
     def interrupted(self, now: int, cpu: int, who: Who) -> None:
         self._charge(now, cpu)
-        self._stacks[cpu].append(_Stint(_IRQ, who.name, who))
+        self._stacks[cpu].append(_Run(_IRQ, who.name, who))
 
     def resumed(self, now: int, cpu: int) -> None:
         if len(self._stacks[cpu]) > 1:
@@ -158,7 +158,7 @@ class Ledger:
             self._count(cpu, who, call, row)
 
     def _run(self, cpu: int, tid: int, name: str) -> None:
-        self._stacks[cpu] = [_Stint(tid, name, *self._identify(tid, name, cpu))]
+        self._stacks[cpu] = [_Run(tid, name, *self._identify(tid, name, cpu))]
 
     def _end_wait(self, now: int, tid: int) -> None:
         if (wait := self.waits.pop(tid, None)) and now - wait.since > HUNG_NS:
@@ -168,20 +168,21 @@ class Ledger:
         wait.ns = now - wait.since
         if not wait.who:
             wait.who = self._identify(wait.tid, wait.name, wait.cpu)[0]
-            self.newly_hung += [wait] * bool(wait.who)
+            if wait.who:
+                self.newly_hung.append(wait)
 
     def _charge(self, now: int, cpu: int) -> None:
-        stint, ns = self._stacks[cpu][-1], now - self._since[cpu]
+        run, ns = self._stacks[cpu][-1], now - self._since[cpu]
         if ns <= 0:
             return
         self._since[cpu] = now
-        if stint.call and stint.call.is_workload and stint.who:
-            stint.who = self._identify(stint.tid, stint.name, cpu)[0]  # It may be older than that.
-        if not (who := stint.who):
+        if run.call and run.call.is_workload and run.who:
+            run.who = self._identify(run.tid, run.name, cpu)[0]  # It may be older than that.
+        if not (who := run.who):
             return
-        time = Sum(int(not stint.ns), ns, stint.ns + ns, now)
-        stint.ns += ns
-        if call := stint.call:
+        time = Sum(int(not run.ns), ns, run.ns + ns, now)
+        run.ns += ns
+        if call := run.call:
             call.cpus.add(cpu)
         if call and call.has_pinned_itself and not call.is_workload:
             trial = self._trials.setdefault(call, _Trial(now))

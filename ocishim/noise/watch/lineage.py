@@ -137,7 +137,8 @@ class Lineage:
                 self._look()
             elif not call.members and call.start:
                 self._judge(call)
-                self.ended += [call] * bool(call.result)
+                if call.result:
+                    self.ended.append(call)
 
     def running(self) -> list[Call]:
         calls = dict.fromkeys(process.call for process in self._tasks.values())

@@ -160,7 +160,9 @@ class Residents:
         self.owners = {cpu: one for one in reversed(ranked) for cpu in one.cpuset & isolated}
 
     def _read_marks(self, one: Resident) -> None:
-        for name in (record.TALLY, record.FAILURES) if one.is_steered else ():
+        if not one.is_steered:
+            return
+        for name in (record.TALLY, record.FAILURES):
             with suppress(OSError), open(f"{one.state_dir}/{name}", "rb") as tally:
                 if self._is_first:
                     one.tallied[name] = tally.seek(0, os.SEEK_END)

@@ -31,8 +31,8 @@ class Scope:
 
 
 @dataclass(frozen=True)
-class Wishes:
-    """The user's options."""
+class Selection:
+    """What the user's options have chosen to watch."""
 
     launcher: Path | None = None
     root: str | None = None

@@ -1,4 +1,4 @@
-"""The names and kinds of intruders, and the mend for each. Pure."""
+"""The names and kinds of intruders, and the fix for each. Pure."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from ...core.request import EXEC_CPUS, Pod
 
 TASK, KTHREAD, IRQ = "task", "kthread", "irq"
 TASK_SOURCES = ("exec", "runtime", "pod", "host")
-MENDS = {
+FIXES = {
     "exec": f"Give the pod a transition and {EXEC_CPUS}: idle or shared, unless ocishim list "
     "shows that; then see ocishim doctor.",
     "runtime": "Give the pod a transition, and keep the engine on housekeeping CPUs.",
@@ -17,13 +17,13 @@ MENDS = {
     "unknown": "Its birth was lost in a flood, and it had gone before it could be read.",
     "kworker": "Set /sys/devices/virtual/workqueue/cpumask, and vm.stat_interval higher.",
     "ksoftirqd": "Move device interrupts and packet steering to housekeeping CPUs.",
-    "migration": "It moves other tasks to or from this CPU; mend those.",
+    "migration": "It moves other tasks to or from this CPU; fix those.",
     "rcu": "Boot with rcu_nocbs=, and pin the rcuo threads to housekeeping CPUs.",
     "irq-thread": "Set that interrupt's /proc/irq/N/smp_affinity_list.",
     "kernel": "",
     "timer": "The tick stops only under nohz_full=, with one runnable task and no CFS quota.",
     "ipi": "Other CPUs send these to wake a task here, or to flush its TLB.",
-    "softirq": "These follow a timer's or a device's interrupt; mend that.",
+    "softirq": "These follow a timer's or a device's interrupt; fix that.",
     "device": "Boot with irqaffinity= and isolcpus=managed_irq; ban the CPU in irqbalance.",
 }
 _KTHREADS = {
@@ -61,7 +61,7 @@ class Label(NamedTuple):
 
 class Who(NamedTuple):
     kind: str
-    source: str  # A key of MENDS.
+    source: str  # A key of FIXES.
     name: str
     label: Label = Label()
 
