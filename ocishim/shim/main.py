@@ -19,7 +19,7 @@ from ..node import files
 from ..node.container import Container, default_root
 from ..node.gather import gather, isolated
 from ..node.host import Host
-from . import cache, handoff, log, record, specfile
+from . import cache, handoff, specfile
 from .invocation import Invocation, Signals, original_environment
 from .notes import Notes
 
@@ -62,7 +62,7 @@ def serve(
     except BadAnnotation as error:
         _refuse(notes, call, str(error))
     except Exception as error:
-        record.add(notes, call, f"{call.verb} goes to the runtime as it came: {error}")
+        _record(notes, call, f"{call.verb} goes to the runtime as it came: {error}")
 
     try:
         invocation.execve()
@@ -110,7 +110,7 @@ def _place(invocation: Invocation, container: Container, settings: Settings, not
         decision = decide(facts)
 
     if decision.warning:
-        record.add(notes, invocation.call, decision.warning)
+        _record(notes, invocation.call, decision.warning)
     else:
         cache.save(notes, settings, facts, decision, container.host.reads)
 
@@ -145,11 +145,21 @@ def _find_container(state_dir: str, settings: Settings, notes: Notes) -> Contain
     return container
 
 
+def _record(notes: Notes, call: Call, reason: str) -> None:
+    from . import record
+
+    record.add(notes, call, reason)
+
+
 def _refuse(notes: Notes, call: Call, message: str) -> NoReturn:
+    from . import record
+
     notes.append(record.FAILURES, record.REFUSED)
     _fail(call, message)
 
 
 def _fail(call: Call, message: str) -> NoReturn:
+    from . import log
+
     log.error(call, message)
     posix._exit(255)

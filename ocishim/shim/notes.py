@@ -32,15 +32,11 @@ class Notes:
 
     def replace(self, name: str, text: str, mtime_ns: int | None = None) -> bool:
         """Return whether the note now has `text`. A reader gets the old one or the new."""
-        if (text and self.read(name) == text) or self.add(name, text, mtime_ns):
+        if text and self.read(name) == text:
             return True
         draft = f"{name}.{posix.getpid()}"
         self.remove(draft)
-        try:
-            return self.add(draft, text, mtime_ns) and self._name(draft, name)
-        except OSError:
-            self.remove(draft)
-            return False
+        return self._make(text, mtime_ns, draft, name)
 
     def lock(self, seconds: float) -> bool:
         """Return whether this call got the lock. It lasts until `unlock`, or the call's end."""
@@ -62,22 +58,25 @@ class Notes:
             except OSError:
                 pass
 
-    def add(self, name: str, text: str, mtime_ns: int | None = None) -> bool:
+    def add(self, name: str, text: str) -> bool:
         """Return whether this call made the note. It has no name until it is whole."""
+        return self._make(text, None, name, name)
+
+    def _make(self, text: str, mtime_ns: int | None, first_name: str, name: str) -> bool:
         try:
             fd = posix.open(self._path("."), posix.O_TMPFILE | posix.O_WRONLY, 0o600)
             try:
                 files.write_all(fd, files.encode(text))
                 if mtime_ns is not None:
                     posix.utime(fd, ns=(0, mtime_ns))
-                return self._name(fd, name)
+                return self._link(fd, first_name, name)
             finally:
                 posix.close(fd)
         except OSError:
             return False
 
-    def _name(self, file: int | str, name: str) -> bool:
-        """Name an open file or rename a draft, unless the container may be going.
+    def _link(self, fd: int, first_name: str, name: str) -> bool:
+        """Name a file, unless the container may be going. Only a rename can replace another.
 
         A file that appears while the runtime empties the directory makes `delete` fail. The
         runtime gets that far only after init has died.
@@ -87,10 +86,13 @@ class Notes:
             return False
         # The detour fails once init has been reaped, however long we stall after the look above.
         descriptors = f"/proc/{init}/../self/fd"
-        if isinstance(file, int):
-            posix.link(f"{descriptors}/{file}", name, dst_dir_fd=self.fd)
-        else:
-            posix.rename(f"{descriptors}/{self.fd}/{file}", name, dst_dir_fd=self.fd)
+        posix.link(f"{descriptors}/{fd}", first_name, dst_dir_fd=self.fd)
+        if first_name != name:
+            try:
+                posix.rename(f"{descriptors}/{self.fd}/{first_name}", name, dst_dir_fd=self.fd)
+            except OSError:
+                self.remove(first_name)
+                raise
         if procfs.is_alive(init):
             return True
         self.remove(name)
