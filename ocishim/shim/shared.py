@@ -183,8 +183,6 @@ class SharedCpus:
 
     def _mount_view(self, added: Cpus) -> None:
         host, state_dir = self.cpuset.host, self.notes.state_dir
-        if self.notes.init_pid not in cgroup.threads(host, self.cpuset.directory):
-            raise Obstacle("view")  # The container has stopped, and that pid may be another's.
         try:
             for name, text in self._view(added).items():
                 self.notes.add(name, text)
@@ -192,6 +190,8 @@ class SharedCpus:
                 posix.chmod(path, 0o444)
                 if self.label and host.has("/sys/fs/selinux/enforce"):
                     posix.setxattr(path, "security.selinux", files.encode(self.label))
+            if self.notes.init_pid not in cgroup.threads(host, self.cpuset.directory):
+                raise Obstacle("view")  # The container has stopped, and that pid may be another's.
             sources = {
                 f"{host.sysroot}{folder}/{name}": f"{state_dir}/{view.PREFIX}{name}"
                 for folder in self.cpuset.folders

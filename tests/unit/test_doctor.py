@@ -217,7 +217,7 @@ def test_a_node_with_no_boot_flag_and_the_fix(node, cmdline, key, cpus):
 
 
 @pytest.mark.parametrize(
-    ("mode", "binary", "cause", "mend"),
+    ("mode", "binary", "cause", "fix"),
     [
         (None, "", "containerd runs it with 'runc'", "runtimeClassName"),
         (None, f"/{LAUNCHER}", "no annotation", "--default-transition"),
