@@ -123,6 +123,7 @@ def test_list(pod):
         "cpuset": "0-1",
         "transition": "definitive",
         "choice": "first",
+        "acts_as": "first",
         "cpus": [1],
         "reason": None,
     }
