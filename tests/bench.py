@@ -1,6 +1,9 @@
 """`./dev bench`: what the launcher costs beside each bare runtime. See docs/performance.md."""
 
 import argparse
+import os
+import re
+import shutil
 from contextlib import ExitStack
 
 from ocishim.errors import Refusal
@@ -9,12 +12,22 @@ from ocishim.node import libc
 from .support.bed import Bed, enter_private_mounts, run, with_cgroups
 from .support.guest import Guest
 from .support.machines import NEW_KERNEL
-from .support.measure import GUEST_OFFER, measure_loss, measure_noise, milliseconds, probe, shuffled
+from .support.measure import (
+    GUEST_OFFER,
+    margin,
+    measure_loss,
+    measure_noise,
+    milliseconds,
+    probe,
+    shuffled,
+    typical,
+)
 from .support.parts import MAIN_RUNTIMES, RUNTIMES
 from .support.stubs import posing
 from .support.watchcost import measure_watch
 
 ELIGIBLE = 1
+SHELLS = ("dash", "bash")
 
 
 def by_flags(box):
@@ -61,19 +74,36 @@ def report_loss(bed, runs):
         print_row(way, cells)
 
 
-def report_time(bed, runs, stack):
+def with_shell(bed, launcher, shell):
+    """Return a copy of the launcher as a node has it whose /bin/sh is `shell`."""
+    (folder := bed.dir / shell).mkdir(exist_ok=True)
+    if not (sh := folder / "sh").exists():
+        sh.symlink_to(shutil.which(shell))
+    copy, flags = folder / launcher.parents[1].name, " -p" if shell == "bash" else ""
+    copy.write_text(f"#!{sh}{flags}\n" + launcher.read_text().partition("\n")[2])
+    copy.chmod(0o755)
+    return copy
+
+
+def report_time(bed, runs, stack, rows):
     """The bare runtime ignores the annotation, so rows with the same call share its figure."""
-    cases = {}
+    cases, rows = {}, {row: how for row, how in ROWS.items() if re.search(rows, row)}
     for runtime in MAIN_RUNTIMES:
-        for row, (args, mode, changes) in ROWS.items():
+        for row, (args, mode, changes) in rows.items():
             settings = {"cpus": str(ELIGIBLE), "mode": mode, **changes}
             box = stack.enter_context(bed.container(runtime, **settings))
-            cases[row, runtime] = box.argv(*args(box))
             cases.setdefault((args, runtime), box.argv(*args(box), via=box.runtime))
-    times = shuffled(cases, runs, milliseconds)
-    print_header("Call (bare ms, launcher ms)")
-    for row, (args, _, _) in ROWS.items():
-        print_row(row, ratios(times, args, row))
+            for shell in SHELLS:
+                via = with_shell(bed, box.launcher, shell)
+                cases[(row, shell), runtime] = box.argv(*args(box), via=via)
+    times = shuffled(cases, runs, milliseconds, {(probe, name): 4 for name in MAIN_RUNTIMES})
+    for shell in SHELLS:
+        print_header(f"With {shell} as sh")
+        for args in dict.fromkeys(args for args, _, _ in rows.values()):
+            cells = (f"{typical(times[args, runtime]):.1f} ms" for runtime in MAIN_RUNTIMES)
+            print_row(f"bare {args.__name__.replace('_', ' ')}", cells)
+            for row in (row for row, how in rows.items() if how[0] is args):
+                print_row(row, ratios(times, args, (row, shell)))
 
 
 def report_create(bed, runs):
@@ -92,7 +122,7 @@ def report_create(bed, runs):
     for runtime in MAIN_RUNTIMES:
         cases |= {(row, runtime): (runtime, *how, False) for row, how in CREATES.items()}
     times = shuffled(cases, runs // 2, create)
-    print_header("`create` (bare ms, launcher ms)")
+    print_header("`create`")
     for row in CREATES:
         print_row(row, ratios(times, "bare", row))
 
@@ -128,7 +158,7 @@ def report_scale(bed, runs, stack):
         box = stack.enter_context(bed.container(runtime, mode="definitive", **IDLE))
         cases["bare", runtime] = box.argv(*probe(box), via=box.runtime)
         cases["idle", runtime] = box.argv(*probe(box))
-    print_header("`idle` probe (bare ms, launcher ms)")
+    print_header("`idle` probe")
     for others in (0, 500):
         for number in range(others):
             runtime = MAIN_RUNTIMES[number % len(MAIN_RUNTIMES)]
@@ -152,8 +182,10 @@ def report_watch(bed, runs):
 
 
 def ratios(times, bare, ours):
-    pairs = [(times[bare, runtime], times[ours, runtime]) for runtime in MAIN_RUNTIMES]
-    return (f"{new / old:.2f}x ({old:.1f}, {new:.1f})" for old, new in pairs)
+    for runtime in MAIN_RUNTIMES:
+        samples = times[bare, runtime], times[ours, runtime]
+        old, new = map(typical, samples)
+        yield f"{new / old:.2f}x, {new - old:+.1f} ± {margin(*samples):.1f} ms"
 
 
 def print_header(title):
@@ -172,9 +204,11 @@ def main():
     parser = argparse.ArgumentParser(prog="./dev bench")
     parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--only", choices=parts, nargs="+")
+    parser.add_argument("--rows", default="", help="of `time`, only those that fit this pattern")
     given = parser.parse_args()
     if missing := [str(RUNTIMES[name]) for name in MAIN_RUNTIMES if not RUNTIMES[name].exists()]:
         parser.error(f"missing: {', '.join(missing)}; install micromamba")
+    cpus = os.sched_getaffinity(0)
     enter_private_mounts()
     libc.become_subreaper()  # As containerd's shim is.
     with ExitStack() as stack:
@@ -185,7 +219,7 @@ def main():
         bed.declare(f"nohz_full={ELIGIBLE}")
         reports = {
             "loss": lambda: report_loss(bed, given.runs),
-            "time": lambda: report_time(bed, given.runs, stack),
+            "time": lambda: report_time(bed, given.runs, stack, given.rows),
             "create": lambda: report_create(bed, given.runs),
             "noise": lambda: report_noise(bed, given.runs),
             "memory": lambda: report_memory(bed),
@@ -193,6 +227,8 @@ def main():
             "scale": lambda: report_scale(bed, given.runs, stack),
         }
         for part in given.only or parts:
+            # The engine of a tuned node runs on housekeeping CPUs. A guest needs every core.
+            os.sched_setaffinity(0, {0} if part in ("time", "create", "scale") else cpus)
             try:
                 reports[part]()
             except Refusal as error:

@@ -1,22 +1,55 @@
 import os
+import pkgutil
 import signal
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+import ocishim
+
 from .support import nudge
 from .support.bed import Bed, run
-from .support.parts import CHECKOUT, LAST_RELEASE, MAIN_RUNTIMES, RELEASES, RUNTIMES
+from .support.parts import (
+    CHECKOUT,
+    FIRST_RELEASE,
+    LAST_RELEASE,
+    MAIN_RUNTIMES,
+    RUNTIMES,
+    UNSTABLE,
+    WORKAROUNDS,
+)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.register_profile("fuzz", max_examples=50_000, deadline=None, database=None)
 settings.load_profile("seeded")
+# Hypothesis draws on the constants of the modules that are loaded. With all of them loaded, a
+# test gets the same examples whichever others are selected.
+for module in pkgutil.walk_packages(ocishim.__path__, "ocishim."):
+    if module.name != "ocishim.__main__":
+        import_module(module.name)
 
 # A background job ignores these, and whether runc passes that on to a command is a race.
 for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
     if signal.getsignal(number) is signal.SIG_IGN:
         signal.signal(number, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        has_containerd_2 = "2" in (given.get("node"), given.get("version"))
+        if has_containerd_2 or given.get("runtime") in UNSTABLE:
+            item.add_marker("long")
+    if os.environ.get("OCISHIM_REVERSED"):
+        items.reverse()
+
+
+def pytest_terminal_summary(terminalreporter):
+    for what, count in WORKAROUNDS.items():
+        terminalreporter.write_line(f"workaround: {count} x {what}")
 
 
 def require(thing, what=None):
@@ -48,9 +81,9 @@ def _source_at(commit, tmp_path_factory):
     return source
 
 
-@pytest.fixture(scope="session", params=RELEASES.values(), ids=RELEASES)
-def release(request, tmp_path_factory):
-    return _source_at(request.param, tmp_path_factory)
+@pytest.fixture(scope="session")
+def first_release(tmp_path_factory):
+    return _source_at(FIRST_RELEASE, tmp_path_factory)
 
 
 @pytest.fixture(scope="session")

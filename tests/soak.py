@@ -22,7 +22,7 @@ from ocishim.node import libc, procfs
 
 from .support import nudge
 from .support.bed import CGROUPS, SHOW_MASK, Bed, enter_private_mounts, mask_of
-from .support.parts import MAIN_RUNTIMES, wait_for
+from .support.parts import MAIN_RUNTIMES, descendants, wait_for
 
 MODES = ("definitive", "temporary", "shared", None)
 # With CPU 0 isolated, only the first tells `definitive` from the rest.
@@ -153,7 +153,7 @@ def _inflict(fate, leader, dice):
     elif fate == "group killed":
         os.killpg(leader, signal.SIGKILL)
     else:
-        for task in filter(None, map(procfs.task, procfs.descendants(os.getppid()))):
+        for task in filter(None, map(procfs.task, descendants(os.getppid()))):
             if task.session == leader and task.name.startswith("python"):
                 os.kill(task.pid, signal.SIGKILL)
 
@@ -173,7 +173,7 @@ def run_soak(bed, execs, seed):
             soak.delete(slot)
 
     def strays():
-        return set(procfs.descendants(os.getppid())) - {os.getpid()}
+        return set(descendants(os.getppid())) - {os.getpid()}
 
     with suppress(TimeoutError):
         wait_for(lambda: not strays(), 10)

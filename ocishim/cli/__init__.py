@@ -1,7 +1,5 @@
 """The `ocishim` command: one of its own subcommands, or else a call for the runtime."""
 
-from __future__ import annotations
-
 import os
 import signal
 import sys

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import argparse
 import re
-from contextlib import suppress
 from pathlib import Path
 
 from ..engines import crio, docker, podman, rewrite
-from ..engines.containerd import advice, config, distributions, plan
+from ..engines.containerd import config, distributions, plan
 from ..engines.containerd.change import Change
 from ..errors import Refusal, quoted
 from ..inventory import discover
@@ -95,9 +94,6 @@ def _configure_containerd(given: argparse.Namespace, name: str) -> None:
         else:
             change = plan.remove(setup, name)
     except (OSError, Refusal) as error:
-        with suppress(Refusal):
-            if ours and not given.undo and (text := advice.text(setup, name, str(ours.path))):
-                print(text)
         refusal = error if isinstance(error, Refusal) else Refusal(str(error), "fix that and retry")
         raise Refusal(f"nothing is changed: {refusal.problem}", refusal.hint) from None
 

@@ -1,7 +1,5 @@
 """Draws a machine's CPUs: one character each, cores in columns and SMT siblings in rows."""
 
-from __future__ import annotations
-
 import os
 import sys
 from dataclasses import dataclass
@@ -88,7 +86,7 @@ def _paint(symbol: str, colour: bool) -> str:
     return f"\x1b[{SYMBOLS[symbol][1]}m{symbol}\x1b[0m" if colour and symbol in SYMBOLS else symbol
 
 
-def survey(
+def read(
     host: Host,
     isolated: frozenset[int],
     cpuset: frozenset[int] = frozenset(),

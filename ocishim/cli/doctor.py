@@ -1,7 +1,5 @@
 """`ocishim doctor`."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import textwrap
@@ -14,6 +12,7 @@ from ..doctor.finding import ERROR, NOTE, WARNING, Finding
 from ..engines import crio
 from ..engines.containerd import distributions
 from ..errors import Refusal
+from ..inventory import Inventory
 from ..node.host import Host
 from . import cpumap, options
 
@@ -47,21 +46,17 @@ def main(args: list[str]) -> int:
     given = parser().parse_args(args)
     host = Host(given.sysroot or "")
     setup, crio_main = _configs(given, host)
-    report = doctor.examine(host, given.launcher, given.root, setup, crio_main, given.isolated_from)
+    node = Inventory(host, given.root, given.launcher, given.isolated_from)
+    findings = doctor.examine(node, setup, crio_main)
+    is_ok = all(finding.severity != ERROR for finding in findings)
 
     if given.json:
-        summary = {
-            "ok": report.is_ok,
-            "kernel": host.release(),
-            "isolated": render(report.isolated),
-        }
-        print(json.dumps({**summary, "findings": list(map(_as_json, report.findings))}, indent=2))
+        summary = {"ok": is_ok, "kernel": host.release(), "isolated": render(node.isolated)}
+        print(json.dumps({**summary, "findings": list(map(_as_json, findings))}, indent=2))
     else:
-        _print(host, report)
-        print(
-            "The transition can work here." if report.is_ok else "The transition can't work here."
-        )
-    return 0 if report.is_ok else 1
+        _print(node, findings)
+        print("The transition can work here." if is_ok else "The transition can't work here.")
+    return 0 if is_ok else 1
 
 
 def _configs(given: argparse.Namespace, host: Host) -> tuple[distributions.Setup, Path]:
@@ -74,14 +69,15 @@ def _configs(given: argparse.Namespace, host: Host) -> tuple[distributions.Setup
     return setup, crio_main
 
 
-def _print(host: Host, report: doctor.Report) -> None:
-    colour, isolated = cpumap.wants_colour(), report.isolated
-    cpuset = frozenset(cpu for one in report.placed for cpu in one.cpuset)
-    eligible = frozenset(cpu for one in report.placed for cpu in one.cpus)
-    summary = f"isolated: {render(isolated) or 'none'}; placed containers: {len(report.placed)}"
-    print(textwrap.fill(f"Linux {host.release()}; {summary}", 80), end="\n\n")
-    print(cpumap.survey(host, isolated, cpuset, eligible).draw(colour), end="\n\n")
-    for finding in report.findings:
+def _print(node: Inventory, findings: list[Finding]) -> None:
+    colour, isolated = cpumap.wants_colour(), node.isolated
+    placed = [entry for entry in node.entries if entry.cpus]
+    cpuset = frozenset(cpu for one in placed for cpu in one.cpuset)
+    eligible = frozenset(cpu for one in placed for cpu in one.cpus)
+    summary = f"isolated: {render(isolated) or 'none'}; placed containers: {len(placed)}"
+    print(textwrap.fill(f"Linux {node.host.release()}; {summary}", 80), end="\n\n")
+    print(cpumap.read(node.host, isolated, cpuset, eligible).draw(colour), end="\n\n")
+    for finding in findings:
         label = f"{finding.severity:<9}"
         label = f"\x1b[{_COLOURS[finding.severity]}m{label}\x1b[0m" if colour else label
         parts = [f"{finding.problem} [{finding.id}]", finding.consequence]

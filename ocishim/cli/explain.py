@@ -5,17 +5,15 @@ from __future__ import annotations
 import argparse
 import json
 import time
-from pathlib import Path
 from typing import Any
 
 from .. import heuristic
 from ..core import decide, request, sharing
 from ..core.facts import Isolation, Machine
 from ..core.masks import Plan
-from ..core.settings import Settings
-from ..cpulist import Cpus, render
-from ..inventory import discover, outlook
-from ..inventory.outlook import Outlook
+from ..cpulist import NO_CPUS, Cpus, parse, render
+from ..inventory import Inventory, discover
+from ..inventory.entry import UNKNOWN, UNPROTECTED, Entry
 from ..launchers import launcher
 from ..node import gather
 from ..node.host import SOURCES, Host
@@ -57,34 +55,36 @@ def main(args: list[str]) -> int:
     given = _parse(args)
     host = Host(given.sysroot or "")
     sources = _given_sources(given, host)
+    node = Inventory(host, given.root, given.launcher)
     if given.id is None:
-        settings = _installed_settings(given.launcher, host)
-        choice = given.exec_cpus or settings.default_exec_cpus or "first"
-        sources = sources or gather.sources(host, settings)
+        found = [launcher.read(given.launcher)] if given.launcher else node.installed
+        settings = found[0].settings if found else None
+        choice = given.exec_cpus or (settings and settings.default_exec_cpus) or "first"
         cpuset = options.cpus("--cpuset", given.cpuset, host)
+        sources = sources or node.sources(found[:1])
         machine = gather.machine(host, sources, cpuset)
-        if choice == "shared":
+        if settings and choice == "shared":
             offer = settings.shared_cpus
             cpuset |= sharing.cpus_to_add(cpuset, machine.isolated, offer, allowed=offer)
         report = _report(cpuset, machine, choice, decide.eligible_cpus(cpuset, machine, choice))
     else:
-        container = discover.container(host, given.root, given.id)
-        _, settings = options.settings_for(given.launcher, container)
-        runtime = outlook.current_runtime(host, settings)
-        ahead = outlook.foresee(
-            container, settings, runtime, sources=sources, choice=given.exec_cpus
+        entry = node.entry(
+            discover.container(host, given.root, given.id),
+            other_launcher=launcher.read(given.launcher) if given.launcher else None,
+            other_sources=sources,
+            other_choice=given.exec_cpus,
         )
-        cpuset, machine = ahead.facts.destination.cpuset, ahead.facts.machine
-        # A plan also rests on the launcher, and on a caller that runs on that machine.
-        has_plan = bool(settings.runtime_path) and host.sysroot == settings.sysroot
-        report = _container_report(ahead, has_plan)
+        if entry.bad_annotation:
+            raise entry.bad_annotation
+        cpuset, machine = entry.cpuset, entry.facts.machine
+        report = _container_report(entry)
 
     report["hint"] = None if report["cpus"] else _uncounted_source(host, cpuset, machine)
     if given.json:
         print(json.dumps(report, indent=2))
         return 0
     print(_describe(report))
-    picture = cpumap.survey(host, machine.isolated, cpuset, frozenset(report["cpus"]))
+    picture = cpumap.read(host, machine.isolated, cpuset, frozenset(report["cpus"]))
     if picture.cores:
         print("\n" + picture.draw(cpumap.wants_colour()))
     return 0
@@ -97,11 +97,6 @@ def _given_sources(given: argparse.Namespace, host: Host) -> list[Isolation] | N
         others = host.possible - options.cpus("--housekeeping", given.housekeeping, host)
         return [Isolation("given", others, "--housekeeping")]
     return [host.isolation(name) for name in given.isolated_from] if given.isolated_from else None
-
-
-def _installed_settings(named: Path | None, host: Host) -> Settings:
-    paths = [named] if named else discover.launchers(host)
-    return launcher.read(paths[0]).settings if paths else outlook.without_launcher("runc")
 
 
 def _uncounted_source(host: Host, cpuset: Cpus, machine: Machine) -> str | None:
@@ -144,26 +139,31 @@ def _report(cpuset: Cpus, machine: Machine, choice: str, eligible: Cpus) -> dict
     }
 
 
-def _container_report(ahead: Outlook, has_plan: bool) -> dict[str, Any]:
-    facts, decision, outcome = ahead.facts, ahead.decision, ahead.decision.outcome
-    report = _report(
-        facts.destination.cpuset, facts.machine, facts.request.choice, decision.eligible
+def _container_report(entry: Entry) -> dict[str, Any]:
+    facts, decision, outcome = entry.facts, entry.decision, entry.decision.outcome
+    used, is_unprotected = entry.route.launcher, entry.status == UNPROTECTED
+    eligible = NO_CPUS if is_unprotected else decision.eligible
+    # A plan also rests on the launcher, and on a caller that runs on that machine.
+    has_plan = (
+        used and not entry.route.fault and used.settings.sysroot == entry.container.host.sysroot
     )
+    report = _report(entry.cpuset, facts.machine, facts.request.choice, eligible)
     report.update(
-        id=ahead.container.id,
+        id=entry.container.id,
+        status=entry.status,
         transition=facts.request.mode or None,
         cgroup=facts.destination.cgroup or None,
-        shared_cpus=sorted(facts.shared & facts.destination.cpus),
+        shared_cpus=sorted(entry.shared),
         busy_cpus=sorted(filter(load.is_busy, load.siblings)) if (load := facts.load) else None,
         own_cpus=sorted(decision.own),
         plan=None,
         warning=decision.warning if has_plan and decision.warning else None,
         unplaced=None,
     )
-    if decision.own:
+    if entry.cause:
+        report["reason"] = entry.cause
+    elif decision.own:
         report["reason"] = decide.OWN_WINS
-    elif not isinstance(outcome, Plan):
-        report["reason"] = outcome.reason
     if isinstance(outcome, Plan) and has_plan:
         report["plan"] = {
             "runtime": str(facts.runtime),
@@ -172,7 +172,7 @@ def _container_report(ahead: Outlook, has_plan: bool) -> dict[str, Any]:
             "final": render(outcome.final or outcome.result),
             "leaves_cpuset": outcome.leaves_cpuset,
         }
-    if past := ahead.unplaced:
+    if past := entry.unplaced:
         last = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(past.time))
         report["unplaced"] = {"count": past.count, "last": last, "reason": past.reason}
         report["warning"] = report["warning"] or past.reason
@@ -183,20 +183,23 @@ def _describe(report: dict[str, Any]) -> str:
     cpus = render(frozenset(report["cpus"]))
     if cpus:
         pool = "its CPUs" if report["rule"] == "all-isolated" else "the housekeeping ones"
-        rows = [("cpu", cpus), ("rule", f"{report['rule']}: {report['reason']}")]
+        rows = [("cpu", cpus), ("rule", f"{report['rule']}: {heuristic.RULES[report['rule']]}")]
         choice = f"{report['acts_as']}, among {pool}"
         if report["acts_as"] != report["choice"]:
             choice = f"{report['choice']} falls back on {choice}: none is a housekeeping CPU"
         rows += [("choice", choice)]
         if report.get("busy_cpus") is not None:
             rows += [("busy", render(frozenset(report["busy_cpus"])) or "none")]
-    elif report.get("own_cpus"):
-        rows = [("cpu", f"{render(frozenset(report['own_cpus']))}: {report['reason']}")]
+    elif report.get("own_cpus") and report["status"] != UNPROTECTED:
+        rows = [("cpu", f"{render(frozenset(report['own_cpus']))}: {decide.OWN_WINS}")]
     else:
-        rows = [("cpu", f"none: {report['reason']}, so execs are left alone")]
-    rows += [("cpuset", report["cpuset"] or "none")]
-    if report.get("shared_cpus"):
-        rows += [("shared", f"{render(frozenset(report['shared_cpus']))}, for execs alone")]
+        rows = [("cpu", f"none: {report['reason']}")]
+    if report.get("status") == UNKNOWN:
+        rows[:0] = [("unknown", f"{report['reason']}; through ocishim it gets the following")]
+    shared = frozenset(report.get("shared_cpus", ()))
+    rows += [("cpuset", render(parse(report["cpuset"]) - shared) or "none")]
+    if shared:
+        rows += [("shared", f"{render(shared)}, for execs alone")]
     for source in report["sources"]:
         name = "" if source["name"] == "given" else f"{source['name']} in "
         rows += [("isolated", f"{source['cpus'] or 'none'} ({name}{source['origin']})")]

@@ -6,14 +6,13 @@ import argparse
 import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 
 from .. import heuristic
 from ..core.request import EXEC_CPUS, MODES
 from ..core.settings import DEFAULT_SOURCES, Settings
 from ..cpulist import render
 from ..errors import Refusal
-from ..inventory import discover
+from ..inventory import Inventory, discover
 from ..launchers import launcher, tools
 from ..launchers.launcher import Launcher
 from ..node import gather
@@ -107,9 +106,7 @@ def run(given: argparse.Namespace) -> tuple[Launcher, Launcher | None]:
     settings.deadline = given.deadline or 0
     prefix = given.prefix or options.PREFIX
     name = f"ocishim-{settings.kind}" if given.name is None else given.name
-    old = None
-    with suppress(Refusal):
-        old = launcher.read(prefix / "bin" / name)
+    old = launcher.read_if_any(prefix / "bin" / name)
     return install.install(settings, prefix, name, given.python), old
 
 
@@ -131,16 +128,15 @@ def _remarks(settings: Settings) -> Iterator[str]:
 
 
 def _reach(new: Launcher) -> str:
-    """Say whether the shims that run find a launcher that has the runtime's name."""
-    name, running = new.path.name, discover.containers(Host(), None)
-    binaries = ((one, one.containerd_binary()) for one in running)
-    paths = [
-        discover.shim_path(one) for one, b in binaries if b is not None and (b or "runc") == name
-    ]
-    missed = [path for path in paths if discover.resolve(name, path) != new.path]
-    reached = len(paths) - len(missed)
-    line = f"{reached} of the {len(paths)} containers that containerd runs with {name} reach it."
-    return line + (f" The others look in {missed[0][0]} first; install it there." if missed else "")
+    """Say whether the engines find a launcher that has the runtime's name."""
+    name, routes = new.path.name, (entry.route for entry in Inventory(Host()).entries)
+    programs = [one.program for one in routes if one.program and one.program.name == name]
+    missed = [program for program in programs if program != new.path]
+    reached = len(programs) - len(missed)
+    line = f"{reached} of the {len(programs)} containers that an engine runs with {name} reach it."
+    return line + (
+        f" The others get {missed[0]}; install it in a folder before that." if missed else ""
+    )
 
 
 def _show_or_refresh(given: argparse.Namespace) -> int:

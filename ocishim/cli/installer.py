@@ -4,8 +4,6 @@ examples/kubernetes/entrypoint.sh calls `main`. The pod's folder holds the servi
 files, and gets the file `ready` that the probe looks for. docs/kubernetes.md lists the variables.
 """
 
-from __future__ import annotations
-
 import argparse
 import errno
 import os

@@ -1,19 +1,21 @@
 """`ocishim list`."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 
-from .. import heuristic
-from ..cpulist import render
-from ..doctor import launchers
+from ..cpulist import Cpus, parse, render
 from ..errors import printable
-from ..inventory import discover, survey
-from ..inventory.outlook import Outlook
+from ..inventory import Inventory
+from ..inventory.entry import UNKNOWN, Entry
 from ..launchers import launcher
 from ..node.host import Host
 from . import options
+
+_NO_ROW: dict[str, Any] = {
+    **dict.fromkeys(("namespace", "pod", "container", "transition", "choice", "acts_as")),
+    **dict.fromkeys(("shared_cpus", "owned_cpus", "cpus"), ()),
+    "cpuset": "",
+}
 
 
 def parser() -> options.Parser:
@@ -29,39 +31,34 @@ def parser() -> options.Parser:
 
 def main(args: list[str]) -> int:
     given = parser().parse_args(args)
-    host = Host(given.sysroot or "")
-    found = map(launcher.read, [given.launcher] if given.launcher else discover.launchers(host))
-    runtimes = {one: launchers.runtime_of(host, one) for one in found}
-    rows = sorted(map(_row, survey.entries(host, given.root, runtimes)), key=_name)
+    if given.launcher:
+        launcher.read(given.launcher)
+    node = Inventory(Host(given.sysroot or ""), given.root, given.launcher)
+    rows = [_row(entry, node.owned(entry)) for entry in node.entries]
+    for one in node.unreadable:
+        rows.append({**_NO_ROW, "id": one.id, "status": one.status, "reason": one.cause})
+    rows.sort(key=_name)
     print(json.dumps({"containers": rows}, indent=2) if given.json else _table(rows))
     return 0
 
 
-def _row(entry: survey.Entry) -> dict[str, Any]:
-    pod = entry.pod
-    asked = entry.ahead.facts.request if isinstance(entry.ahead, Outlook) else None
+def _row(entry: Entry, owned: Cpus) -> dict[str, Any]:
+    pod, request = entry.pod, entry.facts.request
     return {
         "id": entry.container.id,
         "namespace": pod.namespace or None,
         "pod": pod.name or None,
         "container": pod.container or None,
         "cpuset": render(entry.cpuset),
-        "transition": asked.mode if asked and asked.mode else None,
-        "choice": asked.choice if asked and asked.mode else None,
-        "acts_as": _acts_as(entry),
+        "shared_cpus": sorted(entry.shared),
+        "owned_cpus": sorted(owned),
+        "transition": request.mode or None,
+        "choice": request.choice if request.mode else None,
+        "acts_as": entry.acts_as if entry.cpus else None,
+        "status": entry.status,
         "cpus": sorted(entry.cpus),
         "reason": entry.cause or None,
     }
-
-
-def _acts_as(entry: survey.Entry) -> str | None:
-    """Return the choice that is in effect, or `own` for the container's execCPUAffinity."""
-    if not isinstance(entry.ahead, Outlook) or not entry.cpus:
-        return None
-    if entry.ahead.decision.own:
-        return "own"
-    facts = entry.ahead.facts
-    return heuristic.choice_in_effect(entry.cpuset, facts.machine.isolated, facts.request.choice)
 
 
 def _name(row: dict[str, Any]) -> str:
@@ -71,12 +68,16 @@ def _name(row: dict[str, Any]) -> str:
 
 
 def _table(rows: list[dict[str, Any]]) -> str:
-    table = [["ID", "POD", "CPUSET", "MODE", "EXECS GO TO"]]
+    table = [["ID", "POD", "CPUSET", "SHARED", "MODE", "EXECS GO TO"]]
     for row in rows:
-        cpus = render(frozenset(row["cpus"]))
-        where = f"{cpus} ({row['acts_as']})" if cpus else "any CPU"
-        where += f": {row['reason']}" if row["reason"] and row["cpuset"] else ""
-        cells = [row["cpuset"] or "-", row["transition"] or "-", where]
-        table.append([printable(row["id"][:13]), _name(row), *cells])
+        if row["cpus"]:
+            where = f"{render(frozenset(row['cpus']))} ({row['acts_as']})"
+        elif row["status"] == UNKNOWN:
+            where = f"unknown: {row['reason']}"
+        else:
+            where = f"any CPU: {row['reason']}"
+        shared = frozenset(row["shared_cpus"])
+        cells = [render(parse(row["cpuset"]) - shared), render(shared), row["transition"]]
+        table.append([printable(row["id"][:13]), _name(row), *(c or "-" for c in cells), where])
     widths = [max(map(len, column)) for column in zip(*table)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in table)

@@ -9,12 +9,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from .. import cpulist
-from ..core.settings import Settings
 from ..engines.containerd import distributions
 from ..errors import Refusal, quoted
-from ..inventory import discover, outlook
-from ..launchers import launcher
-from ..node.container import Container
 from ..node.host import SOURCES, Host
 
 PREFIX = Path("/usr/local")
@@ -113,16 +109,6 @@ def cpus_of_this_machine(flag: str, text: str | None, host: Host) -> frozenset[i
         hint = f"use CPUs of {cpulist.render(host.possible)}"
         raise Refusal(f"{flag}: this machine has no CPU {cpulist.render(missing)}", hint)
     return named
-
-
-def settings_for(path: Path | None, container: Container) -> tuple[Path | None, Settings]:
-    """Return the binary that serves a container, and its settings if it is a launcher."""
-    if path and not path.is_file():
-        raise Refusal(f"--launcher {path} is not a file", "name what ocishim install wrote")
-    path = path or discover.launcher_of(container)
-    if path and launcher.is_launcher(path):
-        return path, launcher.read(path).settings
-    return path, outlook.without_launcher(container.kind)
 
 
 def _sources(text: str) -> tuple[str, ...]:

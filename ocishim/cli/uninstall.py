@@ -1,7 +1,5 @@
 """`ocishim uninstall`."""
 
-from __future__ import annotations
-
 import sys
 
 from ..errors import Refusal

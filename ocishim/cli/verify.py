@@ -1,7 +1,5 @@
 """`ocishim verify`."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import signal
@@ -10,7 +8,8 @@ from typing import Any
 
 from ..cpulist import Cpus, render
 from ..errors import Refusal
-from ..inventory import discover, outlook
+from ..inventory import Inventory, discover
+from ..launchers import launcher
 from ..node.host import Host
 from ..noise import probe, tracer, verify
 from . import options
@@ -44,21 +43,28 @@ def parser() -> options.Parser:
 
 
 def main(args: list[str]) -> int:
-    given = _parse(args)
-    host = Host()
-    container = discover.container(host, given.root, given.id)
-    binary, settings = options.settings_for(given.launcher, container)
-    if binary is None:
-        raise Refusal(f"found no launcher for {container.kind}", "name one with --launcher")
-    ahead = outlook.foresee(container, settings, outlook.current_runtime(host, settings))
+    given = parser().parse_args(args)
+    verify.check_namespace()
+    node, named = Inventory(Host(), given.root, given.launcher), given.launcher
+    if named and not named.is_file():
+        raise Refusal(f"--launcher {named} is not a file", "name what ocishim install wrote")
+    entry = node.entry(
+        discover.container(node.host, given.root, given.id),
+        other_launcher=launcher.read(named) if named and launcher.is_launcher(named) else None,
+    )
+    if entry.bad_annotation:
+        raise entry.bad_annotation
+    binary = named or entry.route.program or (entry.route.launcher and entry.route.launcher.path)
+    if not binary:
+        raise Refusal(f"found no launcher for {entry.container.kind}", "name one with --launcher")
 
     for number in probe.STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
     try:
         verdict = verify.verify(
-            ahead,
+            entry,
             str(binary),
-            given.command,
+            given.command or ["true"],
             count=given.count,
             timeout=given.timeout,
             on_start=lambda number: _progress(f"exec {number} of {given.count}"),
@@ -66,17 +72,11 @@ def main(args: list[str]) -> int:
     finally:
         _progress("")
 
-    mode, isolated = ahead.facts.request.mode, ahead.facts.machine.isolated
-    report = {"id": container.id, "launcher": str(binary), "transition": mode or None}
+    mode, isolated = entry.facts.request.mode, entry.facts.machine.isolated
+    report = {"id": entry.container.id, "launcher": str(binary), "transition": mode or None}
     report.update(_report(verdict))
     print(json.dumps(report, indent=2) if given.json else _describe(report, isolated))
     return 1 if verdict.problems else 0
-
-
-def _parse(args: list[str]) -> argparse.Namespace:
-    given = parser().parse_args(args)
-    given.command = given.command or ["true"]
-    return given
 
 
 def _report(verdict: verify.Verdict) -> dict[str, Any]:
@@ -88,13 +88,13 @@ def _report(verdict: verify.Verdict) -> dict[str, Any]:
         "seconds": _by_cpu(verdict.total),
         "disturbed": [
             {
-                "pid": victim.thread.pid,
-                "name": victim.thread.name,
-                "cpu": victim.thread.cpu,
-                "preemptions": victim.loss.preemptions,
-                "seconds": round(victim.loss.seconds, 6),
+                "pid": thread.pid,
+                "name": thread.name,
+                "cpu": thread.cpu,
+                "preemptions": loss.preemptions,
+                "seconds": round(loss.seconds, 6),
             }
-            for victim in verdict.victims
+            for thread, loss in verdict.victims.items()
         ],
         "execs": [
             {"mask": render(one.mask), "status": one.status, "seconds": _by_cpu(one.usage)}

@@ -1,7 +1,5 @@
 """`ocishim watch`."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import re
@@ -94,7 +92,8 @@ def _run(given: argparse.Namespace, one: watch.Watch, publish: Callable[[bool], 
     while not is_last:
         time.sleep(max(0, min(watch.TURN_SECONDS, end - time.monotonic())))
         is_last = bool(stops) or time.monotonic() >= end
-        time.sleep(watch.LAG_SECONDS * is_last)
+        if is_last:
+            time.sleep(watch.LAG_SECONDS)
         view.show(one.turn(is_last), is_last)
         sys.stdout.flush()
         publish(is_last)

@@ -1,7 +1,5 @@
 """What `ocishim watch` prints into a pipe: plain lines, or JSON."""
 
-from __future__ import annotations
-
 import json
 import time
 from collections import deque
@@ -60,17 +58,17 @@ class Log:
 
     def _summary(self) -> Record:
         watch = self.watch
-        owners = sorted(watch.residents.owners.items())
+        owners = sorted(watch.containers.owners.items())
         return {
             "event": "summary",
-            "seconds": _seconds(watch.now - watch.start),
+            "seconds": (watch.now - watch.start) / 1e9,
             "isolated": render(watch.scope.isolated),
             "owners": [{"cpu": cpu, **_names(one.label)} for cpu, one in owners],
             "intruders": self._intruders(),
             "hung": [_hung(wait) for wait in self.hung],
             "busy": [_busy(*pair, watch.now) for pair in watch.busy],
             "execs": list(self.execs),
-            "results": watch.residents.results,
+            "results": watch.containers.results,
             "lost": watch.lost,
         }
 
@@ -101,8 +99,8 @@ def _exec(call: Call, now: int) -> Record:
         "command": call.program or None,
         "result": call.result,
         "cpus": sorted(call.cpus),
-        "seconds": _seconds((now if call.members > 0 else call.end) - call.start),
-        "isolated_seconds": _seconds(call.isolated_ns),
+        "seconds": ((now if call.members > 0 else call.end) - call.start) / 1e9,
+        "isolated_seconds": call.isolated_ns / 1e9,
         "running": call.members > 0 or None,
     }
 
@@ -110,7 +108,7 @@ def _exec(call: Call, now: int) -> Record:
 def _hung(wait: Wait) -> Record:
     assert wait.who
     known = _who(wait.cpu, wait.who)
-    return {"time": _clock(wait.since), **known, "pid": wait.tid, "seconds": _seconds(wait.ns)}
+    return {"time": _clock(wait.since), **known, "pid": wait.tid, "seconds": wait.ns / 1e9}
 
 
 def _busy(label: Label, thread: OnSharedCpu, now: int) -> Record:
@@ -124,8 +122,8 @@ def _intruder(cpu: int, who: Who, row: Sum) -> Record:
         "time": _clock(row.last),
         **_who(cpu, who),
         "count": row.count,
-        "seconds": _seconds(row.ns),
-        "longest": _seconds(row.longest),
+        "seconds": row.ns / 1e9,
+        "longest": row.longest / 1e9,
         "mend": FIXES[who.source] or None,
     }
 
@@ -142,10 +140,6 @@ def _who(cpu: int, who: Who) -> Record:
 
 def _names(label: Label) -> Record:
     return {key: value or None for key, value in label._asdict().items()}
-
-
-def _seconds(ns: int) -> float:
-    return ns / 1e9
 
 
 def _clock(ns: int) -> str:

@@ -1,7 +1,5 @@
 """What `ocishim watch` draws on a terminal."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import textwrap
@@ -79,12 +77,12 @@ class Table:
 
     def _picture(self) -> Picture:
         watch, host = self.watch, Host()
-        rows, results = watch.ledger.rows, watch.residents.results
+        rows, results = watch.ledger.rows, watch.containers.results
         lately = (key for key, row in rows.items() if row.last > watch.now - _LATELY_NS)
         cpu_map = replace(
             self.cpu_map,
             isolated=watch.scope.isolated,
-            owned=frozenset(watch.residents.owners),
+            owned=frozenset(watch.containers.owners),
             disturbed=frozenset(cpu for cpu, who in lately if who.kind == TASK),
             offline=host.present() - host.online(),
         )

@@ -12,10 +12,6 @@ from . import jsontext, quickjson, sharing
 from .creation import CPUS_KEYS, RESOURCES, Creation
 from .quickjson import dig
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
 HOOK_NAME = "ocishim-hook"
 _STAGES = ("prestart", "createRuntime")  # In the order in which they run.
 # Runs a command with init's pid, the first "pid" in the state on stdin; crun 1.28 indents that.
@@ -73,7 +69,7 @@ def without_plan(text: str) -> str:
     return text
 
 
-def orders_in(config: dict[str, Any]) -> dict[str, Any]:
+def orders_in(config: quickjson.Object) -> quickjson.Object:
     """Return the orders of our last hook; empty if there is none. They are a stored format."""
     ours = [hook for hook in dig(config, "hooks", _STAGES[-1]) or [] if _is_ours(hook)]
     # They are the first argument, or in format 2 the last.
@@ -87,7 +83,7 @@ def _with_variables(text: str, variables: list[str]) -> str:
     return jsontext.put(text, ("process",), sharing.with_variables(process, variables))
 
 
-def _hook(orders: dict[str, Any], command: list[str]) -> str:
+def _hook(orders: quickjson.Object, command: list[str]) -> str:
     args = ["sh", "-c", _SCRIPT, HOOK_NAME, quickjson.dumps(orders), *command]
     return quickjson.dumps({"path": "/bin/sh", "args": args})
 

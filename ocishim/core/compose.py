@@ -7,27 +7,22 @@ The flags stay on the command line, so the runtime still checks their syntax.
 from __future__ import annotations
 
 from ..errors import Refusal, quoted
-from . import quickjson
+from . import argv, quickjson
 from .argv import Call
 from .runtimes import Runtime
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 _TEXT_FLAGS = {"cwd": "cwd", "apparmor": "apparmorProfile", "process-label": "selinuxLabel"}
 
 
-def compose(call: Call, runtime: Runtime, base: dict[str, Any] | None) -> str:
+def compose(call: Call, runtime: Runtime, base: quickjson.Object | None) -> str:
     """Return the spec as JSON, given `process` from the container's config.json.
 
     Raises Refusal if no spec would mean the same as the flags, and ValueError if the runtime
     is going to reject them.
     """
-    command = call.command
-    if runtime.has_cli_v3 and "".join(command[:1]).strip() == "--":
-        command = command[1:]
-    if not command:
+    if runtime.has_cli_v3:
+        call = _as_cli_v3(call)
+    if not call.command:
         raise ValueError("no command")
     if call.unknown and not runtime.may_have_new_flags:
         raise ValueError("this version has no flag that is unknown here")
@@ -36,7 +31,7 @@ def compose(call: Call, runtime: Runtime, base: dict[str, Any] | None) -> str:
     if base is None:
         raise Refusal("the bundle's config.json is unknown or unreadable", "use --process")
     if runtime.kind == "runc":
-        return quickjson.dumps(_as_runc(call, runtime, {**base, "args": command}))
+        return quickjson.dumps(_as_runc(call, runtime, {**base, "args": call.command}))
     text = quickjson.dumps(_as_crun(call, runtime, base))
     try:
         text.encode("utf-8")
@@ -47,7 +42,19 @@ def compose(call: Call, runtime: Runtime, base: dict[str, Any] | None) -> str:
     return text
 
 
-def _as_runc(call: Call, runtime: Runtime, base: dict[str, Any]) -> dict[str, Any]:
+def _as_cli_v3(call: Call) -> Call:
+    """Its `parseFlags` trims a word that starts a flag, and drops the first `--`, even after ID."""
+    args, start = list(call.args), len(call.args) - len(call.command)
+    for flag in call.flags:
+        if flag.value != args[flag.index]:
+            args[flag.index] = args[flag.index].strip()
+    has_dashes = args[start - 2] == "--" and all(flag.index != start - 2 for flag in call.flags)
+    if not has_dashes and "".join(call.command[:1]).strip() == "--":
+        del args[start]
+    return argv.parse(call.kind, args)
+
+
+def _as_runc(call: Call, runtime: Runtime, base: quickjson.Object) -> quickjson.Object:
     process = {**base, "terminal": bool(call.switch("tty"))}
     process.update({key: call.value(flag) for flag, key in _TEXT_FLAGS.items() if call.value(flag)})
     process["env"] = (base.get("env") or []) + call.values("env")
@@ -70,9 +77,9 @@ def _as_runc(call: Call, runtime: Runtime, base: dict[str, Any]) -> dict[str, An
     return process
 
 
-def _as_crun(call: Call, runtime: Runtime, base: dict[str, Any]) -> dict[str, Any]:
+def _as_crun(call: Call, runtime: Runtime, base: quickjson.Object) -> quickjson.Object:
     # crun starts from nothing, and later fills gaps from config.json, in a file's spec too.
-    process: dict[str, Any] = {"args": call.command, "cwd": "/"}
+    process: quickjson.Object = {"args": call.command, "cwd": "/"}
     process.update({k: call.value(flag) for flag, k in _TEXT_FLAGS.items() if call.values(flag)})
     process["terminal"] = bool(call.switch("tty"))
     process["noNewPrivileges"] = bool(call.switch("no-new-privs"))

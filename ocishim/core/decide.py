@@ -1,4 +1,4 @@
-"""The one decision. `exec` carries it out; `explain`, `verify` and `doctor` report on it."""
+"""The one decision. `exec` carries it out; the inventory reports on it."""
 
 from __future__ import annotations
 
@@ -36,6 +36,9 @@ class Decision:
         self.eligible = eligible  # Where the transition lets the exec in; empty if there is none.
         self.own = own  # The CPUs of an execCPUAffinity that wins over it.
 
+    def is_skipped_for(self, *causes: str) -> bool:
+        return isinstance(self.outcome, Skip) and self.outcome.cause in causes
+
     @property
     def warning(self) -> str:
         """How the exec will differ from what was asked for, or nothing."""
@@ -69,10 +72,12 @@ def decide(facts: Facts) -> Decision:
         return _skip(FAULT, "execs are not placed: the cgroup that they would join is gone")
 
     cpuset = facts.destination.cpuset
+    rule = heuristic.rule(cpuset, facts.machine.isolated)
+    if facts.request.is_pooled and rule == "all-isolated":
+        return _skip(NO_ELIGIBLE_CPU, "it runs in the kubelet's shared pool, and asks for nothing")
     harm = facts.load.harm() if facts.load else None
     cpus = eligible_cpus(cpuset, facts.machine, facts.request.choice, harm)
     if not cpus:
-        rule = heuristic.rule(cpuset, facts.machine.isolated)
         return _skip(NO_ELIGIBLE_CPU, heuristic.RULES[rule])
     policy = spec.policy(runtime, process, facts.config_process)
     if facts.machine.forbids_mask(policy):
@@ -115,14 +120,13 @@ def _as_bare(reason: str, facts: Facts) -> Decision:
     return _with_process(Decision(plan), facts)
 
 
-def _own_affinity(own: spec.Affinity, facts: Facts, *, is_applied: bool) -> Decision:
+def _own_affinity(lists: tuple[str, str], facts: Facts, *, is_applied: bool) -> Decision:
     try:
-        initial, final = cpulist.parse(own.initial), cpulist.parse(own.final)
+        initial, final = map(cpulist.parse, lists)
     except cpulist.CpuListError as error:
         return _skip(INVALID if is_applied else FAULT, f"execCPUAffinity is ignored: {error}")
     if is_applied:
-        skip = Skip(OWN_AFFINITY, OWN_WINS)
-        return Decision(skip, own=initial | final)
+        return Decision(Skip(OWN_AFFINITY, OWN_WINS), own=initial | final)
     plan = masks.for_own_affinity(initial, final, facts)
     return _with_process(Decision(plan, own=initial | final), facts)
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from ..cpulist import NO_CPUS, Cpus
+from . import quickjson
 from .argv import Call
 from .request import Request
 from .runtimes import Runtime
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
     from .load import Load
     from .unshared import Unshared
 
@@ -85,7 +84,7 @@ class Facts:
         call: Call,
         process_text: str,
         request: Request,
-        config_process: dict[str, Any] | None,
+        config_process: quickjson.Object | None,
         bundle_is_shadowed: bool,
         runtime: Runtime,
         machine: Machine,

@@ -1,7 +1,5 @@
 """What a kernel can do, by its release string."""
 
-from __future__ import annotations
-
 
 def version_of(text: str) -> tuple[int, ...]:
     """Return the numbers that a version starts with: `6.1.0-9` gives (6, 1, 0)."""

@@ -1,7 +1,5 @@
 """How busy a container's CPUs are, for the choice `idle`. `node.load` measures it."""
 
-from __future__ import annotations
-
 from ..cpulist import NO_CPUS, Cpus
 
 BUSY_SHARE = 0.25

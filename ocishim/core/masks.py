@@ -4,8 +4,6 @@
 and turns into the command. docs/design.md gives the kernel's rules that these masks rest on.
 """
 
-from __future__ import annotations
-
 from ..cpulist import NO_CPUS, Cpus, render
 from .facts import HAND_OFF, LEAVE_CPUSET, REACH, Facts
 from .request import DEFINITIVE, TEMPORARY

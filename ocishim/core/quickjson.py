@@ -8,6 +8,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    Object = dict[str, Any]
+
 SPACE = " \t\r\n"
 _UNFINISHED = ("true", "false", "null", "-", ".", "e+", "e-", "E+", "E-")
 _ESCAPES = {code: f"\\u{code:04x}" for code in (*range(32), ord('"'), ord("\\"))}
@@ -41,7 +43,7 @@ def value_at(text: str, start: int) -> tuple[Any, int]:
             raise Refusal("JSON is nested too deeply", "flatten it") from None
 
 
-def scan(text: str) -> tuple[dict[str, Any], int]:
+def scan(text: str) -> tuple[Object, int]:
     """As `value_at`, for the object that `text` starts with. Go's decoder ignores the rest too."""
     value, end = value_at(text, len(text) - len(text.lstrip(SPACE)))
     if not isinstance(value, dict):
@@ -62,7 +64,7 @@ def is_cut_short(text: str) -> bool:
     return False
 
 
-def loads(text: str) -> dict[str, Any]:
+def loads(text: str) -> Object:
     return scan(text)[0]
 
 

@@ -1,9 +1,8 @@
 """What a container's annotations ask for, and what they say of its pod."""
 
-from __future__ import annotations
-
 from .. import heuristic
 from ..errors import Refusal, printable, quoted
+from .quickjson import dig
 
 TRANSITION = "org.opencontainers.runc.exec.isolated-cpu-affinity-transition"
 EXEC_CPUS = "ocishim.exec-cpus"
@@ -19,10 +18,11 @@ class BadAnnotation(Refusal):
 
 
 class Request:
-    def __init__(self, mode: str = "", choice: str = "first", *, is_implied: bool = False) -> None:
+    def __init__(self, mode: str = "", choice: str = "first") -> None:
         self.mode = mode  # One of MODES, or empty for no transition.
         self.choice = choice  # One of `heuristic.CHOICES`.
-        self.is_implied = is_implied  # The pod asks for nothing, and no one has named a choice.
+        self.is_implied = False  # The pod asks for nothing, and no one has named a choice.
+        self.is_pooled = False  # It asks for nothing, and runs in the kubelet's shared pool.
 
 
 class Pod:
@@ -39,8 +39,23 @@ class Pod:
         self.container = "" if self.is_pause else value("container-name", "container.name")
 
 
+def is_pooled(config: object, cgroup: str) -> bool:
+    """Whether a container certainly runs in the kubelet's shared pool, by its config.json."""
+    variables = dig(config, "process", "env") or []
+    if any(str(one).startswith("DRA_CPUSET_") for one in variables):  # The DRA CPU driver's.
+        return False
+    # The static policy gives CPUs to a Guaranteed pod's container that asks for whole ones.
+    shares = dig(config, "linux", "resources", "cpu", "shares")
+    if "kubepods" in cgroup and isinstance(shares, int) and shares % 1024:
+        return True
+    return "burstable" in cgroup or "besteffort" in cgroup
+
+
 def read_request(
-    annotations: dict[str, str], default_mode: str = "", default_choice: str = ""
+    annotations: dict[str, str],
+    default_mode: str = "",
+    default_choice: str = "",
+    in_pool: bool = False,
 ) -> Request:
     key = key_in_force(annotations, TRANSITION)
     mode = _one_of(key, annotations.get(key, default_mode), MODES)
@@ -48,8 +63,13 @@ def read_request(
         return Request()
     asks = key in annotations
     key = key_in_force(annotations, EXEC_CPUS)
-    choice = _one_of(key, annotations.get(key, ""), heuristic.CHOICES) or default_choice
-    return Request(mode, choice or "first", is_implied=not asks and not choice)
+    choice = _one_of(key, annotations.get(key, ""), heuristic.CHOICES)
+    request = Request(mode, choice or default_choice or "first")
+    if not asks and not choice:
+        request.is_implied, request.is_pooled = not default_choice, in_pool
+    if request.is_pooled and request.choice == "shared":
+        request.choice = "housekeeping"  # The offer is not for every ordinary pod of the node.
+    return request
 
 
 def key_in_force(annotations: dict[str, str], key: str) -> str:

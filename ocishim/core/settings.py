@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from .. import cpulist
 from ..cpulist import NO_CPUS, Cpus
+from . import quickjson
 from .runtimes import Identity, Runtime
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 DEFAULT_SOURCES = ("nohz_full",)
 
@@ -19,7 +16,6 @@ class Settings:
         runtime_path: str,
         identity: Identity,
         *,
-        size_and_mtime: str = "",
         isolated_from: tuple[str, ...] = DEFAULT_SOURCES,
         isolated: Cpus = NO_CPUS,
         housekeeping: Cpus = NO_CPUS,
@@ -33,7 +29,6 @@ class Settings:
     ) -> None:
         self.runtime_path = runtime_path
         self.identity = identity  # As it was at the install.
-        self.size_and_mtime = size_and_mtime  # The same; unlike a stamp, these survive a copy.
         self.isolated_from = isolated_from
         self.isolated = isolated  # These count as isolated too.
         self.housekeeping = housekeeping  # If there are any, so do all others.
@@ -49,11 +44,11 @@ class Settings:
     def kind(self) -> str:
         return self.identity.runtime.kind
 
-    def to_header(self) -> dict[str, Any]:
+    def to_header(self) -> quickjson.Object:
         """Return the keys of a launcher's header. They are a stored format: only add to them."""
         return {
             "runtime": self.runtime_path,
-            "identity": f"{self.size_and_mtime} {self.identity.runtime}",
+            "identity": f"0-0 {self.identity.runtime}",  # Its first word is no longer read.
             "isolated_from": ",".join(self.isolated_from),
             "default_transition": self.default_transition,
             "deadline": f"{self.deadline:g}" if self.deadline else "",
@@ -70,13 +65,12 @@ class Settings:
         }
 
     @classmethod
-    def from_header(cls, header: dict[str, Any]) -> Settings:
-        size_and_mtime, kind, version = header["identity"].split(" ")
+    def from_header(cls, header: quickjson.Object) -> Settings:
+        _, kind, version = header["identity"].split(" ")
         runtime = Runtime(kind, version, tuple(header.get("traits", ())))
         return cls(
             header["runtime"],
             Identity(runtime, header.get("stamp", "")),
-            size_and_mtime=size_and_mtime,
             isolated_from=tuple(filter(None, header["isolated_from"].split(","))),
             isolated=cpulist.parse(header.get("isolated", "")),
             housekeeping=cpulist.parse(header.get("housekeeping", "")),

@@ -7,27 +7,15 @@ from ..cpulist import Cpus
 from . import quickjson
 from .runtimes import Runtime
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
 FIELD = "execCPUAffinity"
 DEADLINE_NEEDS_ALL = "the kernel admits a SCHED_DEADLINE task only if its mask leaves no CPU out"
 
 
-class Affinity:
-    """The field's two CPU lists, as whoever set them wrote them."""
-
-    def __init__(self, initial: str, final: str) -> None:
-        self.initial = initial
-        self.final = final
-
-
-def affinity(process: dict[str, Any] | None) -> Affinity | None:
-    """Return what a spec sets, or None if it sets neither mask."""
+def affinity(process: object) -> tuple[str, str] | None:
+    """Return `initial` and `final` as a spec has them, or None if it sets neither."""
     field = _get(process, FIELD)
     initial, final = _get(field, "initial") or "", _get(field, "final") or ""
-    return Affinity(str(initial), str(final)) if initial or final else None
+    return (str(initial), str(final)) if initial or final else None
 
 
 def policy(runtime: Runtime, process: object, config_process: object) -> str:
@@ -40,7 +28,7 @@ def policy(runtime: Runtime, process: object, config_process: object) -> str:
     return str(of_config or own or "") if runtime.number >= (1, 2) else ""
 
 
-def _get(value: object, key: str) -> Any:
+def _get(value: object, key: str) -> object:
     # Go matches keys in any letter case.
     items = value.items() if isinstance(value, dict) else ()
     return {name.lower(): item for name, item in items}.get(key.lower())

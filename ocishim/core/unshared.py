@@ -1,7 +1,5 @@
 """Why a container that asks for `shared` has no shared CPU, and what an operator can do."""
 
-from __future__ import annotations
-
 _USE_IDLE = "or use ocishim.exec-cpus: idle"
 # The keys from "unavailable" on are stored in `ocishim.shared`.
 CAUSES = {

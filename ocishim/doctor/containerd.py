@@ -1,7 +1,5 @@
 """Whether containerd calls the launcher, passes the annotations on, and has loaded all that."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
@@ -11,7 +9,9 @@ from ..engines.containerd import config, cri, dump
 from ..engines.containerd.distributions import Setup
 from ..engines.toml import Table
 from ..errors import printable
-from ..launchers.launcher import Launcher
+from ..inventory import Inventory, route
+from ..launchers import launcher
+from ..launchers.tools import SYSTEM_PATH
 from ..node.host import Host
 from .finding import ERROR, WARNING, Finding
 
@@ -23,23 +23,24 @@ def read(host: Host, setup: Setup) -> Table:
     return config.merged(config.load(setup.main, host.sysroot))
 
 
-def handlers(all_handlers: dict[str, Table], launchers: list[Launcher]) -> dict[str, Table]:
+def handlers(node: Inventory, all_handlers: dict[str, Table]) -> dict[str, Table]:
     """Return those that name a launcher, in any spelling of the option."""
-    names = {one.path.name for one in launchers} - {"runc", "crun"}
-    paths = {str(one.path) for one in launchers} | {one.path.name for one in launchers}
-
-    def is_ours(binary: str) -> bool:
-        name = Path(binary).name
-        return (binary or "runc") in paths or name in names or name.startswith("ocishim")
-
     return {
-        name: table for name, table in all_handlers.items() if any(map(is_ours, _binaries(table)))
+        name: table
+        for name, table in all_handlers.items()
+        if any(launcher.is_ours(_program(node, one), node.host.sysroot) for one in _binaries(table))
     }
 
 
-def check(host: Host, setup: Setup, reading: Table, launchers: list[Launcher]) -> Iterator[Finding]:
+def _program(node: Inventory, binary: str) -> Path:
+    # Each distribution gives its shims another PATH, so a name fits a launcher in any folder.
+    folders = [str(one.path.parent).removeprefix(node.host.sysroot) for one in node.launchers]
+    return route.resolve(node.host, binary or "runc", folders + SYSTEM_PATH)
+
+
+def check(node: Inventory, setup: Setup, reading: Table) -> Iterator[Finding]:
     again = f"Run ocishim configure containerd again, and then {setup.restart}."
-    ours = handlers(config.handlers(reading), launchers)
+    ours = handlers(node, config.handlers(reading))
     for name, table in ours.items():
         label, binary = f"containerd's handler {printable(name)}", config.binary(table)
         if len(set(_binaries(table))) > 1:
@@ -55,14 +56,14 @@ def check(host: Host, setup: Setup, reading: Table, launchers: list[Launcher]) -
                 "The kubelet uses one driver, so these pods fail or escape their limits.",
                 f"Give both the same SystemdCgroup: {again[0].lower()}{again[1:]}",
             )
-        serving = (one for one in launchers if one.path.name == Path(binary or "runc").name)
+        serving = (one for one in node.launchers if one.path == _program(node, binary))
         has_default = any(one.settings.default_transition for one in serving)
         yield from _annotations(label, table, has_default)
-    if not host.sysroot:
-        yield from _running(setup, reading, launchers)
+    if not node.host.sysroot:
+        yield from _running(node, setup, reading)
 
 
-def _running(setup: Setup, reading: Table, launchers: list[Launcher]) -> Iterator[Finding]:
+def _running(node: Inventory, setup: Setup, reading: Table) -> Iterator[Finding]:
     socket = setup.socket(reading)
     if not os.access(socket, os.W_OK):
         return
@@ -70,9 +71,9 @@ def _running(setup: Setup, reading: Table, launchers: list[Launcher]) -> Iterato
         running = cri.handlers(socket)
     except OSError:
         return  # It is stopped, or serves Docker alone.
-    ours = handlers(config.handlers(reading), launchers) | handlers(running, launchers)
+    ours = handlers(node, config.handlers(reading)) | handlers(node, running)
     for name in (name for name in cri.outdated(running, reading) if name in ours):
-        is_missing = name not in handlers(running, launchers)
+        is_missing = name not in handlers(node, running)
         yield Finding(
             "containerd-not-restarted",
             ERROR if is_missing else WARNING,

@@ -1,17 +1,15 @@
 """What stands between a running container's execs and their CPU."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from ..core import decide
-from ..core.request import EXEC_CPUS, TRANSITION, BadAnnotation
+from ..core.request import EXEC_CPUS, TRANSITION
 from ..cpulist import Cpus, render
-from ..errors import printable, quoted
-from ..inventory.outlook import Outlook
-from ..inventory.survey import Entry
+from ..errors import printable
+from ..inventory import Unreadable
+from ..inventory.entry import UNKNOWN, UNPROTECTED, Entry
 from ..node import view
 from ..node.container import Container
 from ..node.host import CGROUP_DIR
@@ -19,21 +17,19 @@ from ..shim.notes import Notes
 from . import threads
 from .finding import ERROR, WARNING, Finding
 
-_USE_THE_HANDLER = "Recreate it with ocishim's handler (runtimeClassName, in a pod)"
 
-
-def check(entry: Entry, seen: threads.Snapshot) -> Iterator[Finding]:
-    ahead, name = entry.ahead, entry.container.label
-    if isinstance(ahead, BadAnnotation):
+def check(entry: Entry, owned: Cpus, seen: threads.Snapshot) -> Iterator[Finding]:
+    name = entry.container.label
+    if error := entry.bad_annotation:
         yield Finding(
             "bad-annotation",
             ERROR,
-            f"{name} has a {ahead.problem}",
+            f"{name} has a {error.problem}",
             "Every exec in it fails, probes included.",
-            f"Recreate it, and {ahead.hint}.",
+            f"Recreate it, and {error.hint}.",
         )
         return
-    if past := ahead.unplaced:
+    if past := entry.unplaced:
         last = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(past.time))
         yield Finding(
             "execs-unplaced",
@@ -44,47 +40,77 @@ def check(entry: Entry, seen: threads.Snapshot) -> Iterator[Finding]:
             "Fix that cause. The record goes with the container.",
         )
     yield from _stale_view(entry.container)
-    yield from threads.on_shared_cpus(ahead)
-    cpus = ahead.decision.eligible | ahead.decision.own & ahead.facts.destination.cpus
-    if ahead.facts.request.mode and cpus:
-        yield from _with_transition(entry, ahead)
-        yield from threads.rivals(ahead, cpus, seen)
-        yield from threads.roaming_execs(ahead, seen)
+    yield from threads.on_shared_cpus(entry)
+    if entry.status == UNKNOWN:
+        yield _unknown(entry)
+    if entry.route.fault and entry.asks_for_a_place:
+        yield Finding(
+            "container-bypasses",
+            WARNING,
+            f"{name} asks for a transition, but {entry.cause}",
+            "Its execs may land on any CPU of its cpuset.",
+            f"{_reroute(entry)}.",
+        )
+    elif entry.facts.request.mode and entry.decided_cpus:
+        yield from _with_transition(entry)
+        yield from threads.rivals(entry, entry.decided_cpus, seen)
+        yield from threads.roaming_execs(entry, seen)
+    elif owned and entry.status == UNPROTECTED:
+        yield _unprotected(entry, owned)
 
 
-def unprotected(entry: Entry, isolated: Cpus) -> Iterator[Finding]:
-    """For a container that owns isolated CPUs. Other findings cover one that asks for a mode."""
-    ahead = entry.ahead
-    if isinstance(ahead, BadAnnotation) or entry.cpus or ahead.decision.eligible:
-        return
-    outcome = ahead.decision.outcome
-    if entry.bypass:
-        fix = f"{_USE_THE_HANDLER} and the annotation {TRANSITION}; other handlers drop that."
-    elif isinstance(outcome, decide.Skip) and outcome.cause == decide.PLAIN:
+def unreadable(container: Unreadable) -> Finding:
+    is_certain = container.status == UNPROTECTED
+    return Finding(
+        "container-unreadable",
+        WARNING,
+        f"container {printable(container.id[:13])} is {container.status}: {container.cause}",
+        "Its execs may land on any CPU of its cpuset.",
+        "Recreate it with a smaller config." if is_certain else "Run ocishim doctor as root.",
+    )
+
+
+def _unknown(entry: Entry) -> Finding:
+    fix = "Name the launcher that you use for it with --launcher."
+    if entry.route.engine:
+        fix = f"Run ocishim verify {printable(entry.container.id)} on the node, which tries it."
+    return Finding(
+        "container-unknown",
+        WARNING,
+        f"whether execs in {entry.container.label} are placed is unknown: {entry.cause}",
+        "Those that don't pass through ocishim may land on any CPU of its cpuset.",
+        fix,
+    )
+
+
+def _unprotected(entry: Entry, owned: Cpus) -> Finding:
+    if entry.route.fault:
+        fix = f"{_reroute(entry)}. It also needs the annotation {TRANSITION}."
+    elif entry.decision.is_skipped_for(decide.PLAIN):
         fix = f"Recreate it with {TRANSITION}: definitive, or install --default-transition."
     else:
         fix = "Fix that cause, or count its CPUs as isolated with ocishim install."
-    yield Finding(
+    return Finding(
         "container-unprotected",
         WARNING,
-        f"{entry.container.label} owns the isolated CPU {render(entry.cpuset & isolated)}, and its "
-        f"execs are not placed: {entry.cause}",
+        f"{entry.container.label} owns the isolated CPU {render(owned)}, and its execs are not "
+        f"placed: {entry.cause}",
         "They may land on any of those CPUs, and hang or disturb the workload there.",
         fix,
     )
 
 
-def _with_transition(entry: Entry, ahead: Outlook) -> Iterator[Finding]:
-    name, facts = entry.container.label, ahead.facts
-    if entry.bypass:
-        yield Finding(
-            "container-bypasses",
-            WARNING,
-            f"{name} asks for a transition, but containerd runs it with {quoted(entry.bypass)}",
-            "Its execs may land on any CPU of its cpuset.",
-            f"{_USE_THE_HANDLER}.",
-        )
-    elif overriding := ahead.decision.own & facts.machine.isolated:
+def _reroute(entry: Entry) -> str:
+    if entry.route.launcher:
+        return "Run ocishim install again"
+    if (engine := entry.route.engine) in ("Docker", "Podman"):
+        return f"Recreate it with --runtime ocishim, after ocishim configure {engine.lower()}"
+    return "Recreate it with ocishim's handler, which a pod names in runtimeClassName"
+
+
+def _with_transition(entry: Entry) -> Iterator[Finding]:
+    name, facts = entry.container.label, entry.facts
+    if overriding := entry.decision.own & facts.machine.isolated:
         yield Finding(
             "exec-affinity-wins",
             WARNING,
@@ -93,7 +119,7 @@ def _with_transition(entry: Entry, ahead: Outlook) -> Iterator[Finding]:
             "That field wins over the annotations. An exec hangs if a real-time loop runs there.",
             threads.OWN_AFFINITY_FIX,
         )
-    elif facts.unshared and ahead.decision.eligible:
+    elif facts.unshared and entry.decision.eligible:
         yield Finding(
             "shared-cpus-missing",
             WARNING,

@@ -1,7 +1,5 @@
 """Whether CRI-O starts with a launcher's handler, and its pods keep what they had."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,20 +8,21 @@ from ..core.request import PATTERNS
 from ..engines import crio
 from ..engines.toml import Table
 from ..errors import Refusal, printable
-from ..launchers import tools
-from ..launchers.launcher import Launcher
+from ..inventory import route
+from ..launchers import launcher, tools
 from ..node.host import Host
 from .finding import ERROR, NOTE, WARNING, Finding
 
 _AGAIN = "Run ocishim configure crio --write, and restart CRI-O."
 
 
-def handlers(main: Path, launchers: list[Launcher]) -> dict[str, Table]:
+def handlers(host: Host, main: Path) -> dict[str, Table]:
     """Return those that name a launcher. Raises Refusal."""
-    names = {one.path.name for one in launchers} - {"runc", "crun"}
-    found = crio.Config.load(main).runtime["runtimes"].items()
-    programs = ((name, one, Path(str(one.get("runtime_path"))).name) for name, one in found)
-    return {name: one for name, one, p in programs if p in names or p.startswith("ocishim")}
+    return {
+        name: table
+        for name, table in crio.Config.load(main).runtime["runtimes"].items()
+        if launcher.is_ours(route.resolve(host, str(table.get("runtime_path"))), host.sysroot)
+    }
 
 
 def check(host: Host, main: Path, ours: dict[str, Table]) -> Iterator[Finding]:

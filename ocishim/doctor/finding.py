@@ -1,7 +1,5 @@
 """What a check has to say."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 ERROR = "error"  # The transition can't work.

@@ -1,39 +1,33 @@
 """Whether the engines of a node have a handler for the launcher, and a sound one."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 
 from ..engines.containerd import config
 from ..engines.containerd.distributions import Setup
 from ..errors import Refusal
-from ..launchers.launcher import Launcher
-from ..node.host import Host
+from ..inventory import Inventory
 from . import containerd, crio
 from .finding import WARNING, Finding
 
 
-def check(
-    host: Host, setup: Setup, crio_main: Path, launchers: list[Launcher]
-) -> Iterator[Finding]:
+def check(node: Inventory, setup: Setup, crio_main: Path) -> Iterator[Finding]:
+    host = node.host
     has_handler = {}  # By each engine that has a config.
     if setup.main.exists():
         try:
             reading = containerd.read(host, setup)
-            yield from containerd.check(host, setup, reading, launchers)
-            has_handler["containerd"] = bool(
-                containerd.handlers(config.handlers(reading), launchers)
-            )
+            yield from containerd.check(node, setup, reading)
+            has_handler["containerd"] = bool(containerd.handlers(node, config.handlers(reading)))
         except (OSError, Refusal) as error:
             yield _unreadable("containerd", error, f"containerd --config {setup.main} config dump")
     if crio_main.exists() or Path(f"{crio_main}.d").exists():
         try:
-            yield from crio.check(host, crio_main, ours := crio.handlers(crio_main, launchers))
+            yield from crio.check(host, crio_main, ours := crio.handlers(host, crio_main))
             has_handler["crio"] = bool(ours)
         except (OSError, Refusal) as error:
             yield _unreadable("crio", error, "crio config")
-    if not launchers or any(has_handler.values()):
+    if not node.launchers or any(has_handler.values()):
         return
     for engine in has_handler:
         main, write, restart = {

@@ -1,8 +1,7 @@
 """Device interrupts that fire on isolated CPUs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
+from contextlib import suppress
 
 from ..cpulist import Cpus, render
 from ..errors import printable
@@ -13,8 +12,8 @@ NAMED = 5
 
 
 def check(host: Host, isolated: Cpus) -> Iterator[Finding]:
-    header, *lines = host.fixed("/proc/interrupts").split("\n")
-    columns = [int(name[3:]) for name in header.split() if name[3:].isdigit()]
+    lines = _lines(f"{host.sysroot}/proc/interrupts")
+    columns = [int(name[3:]) for name in next(lines, "").split() if name[3:].isdigit()]
     found = []
     for line in lines:
         number, _, rest = line.strip().partition(":")
@@ -38,6 +37,12 @@ def check(host: Host, isolated: Cpus) -> Iterator[Finding]:
             f"Write {render(host.online() - isolated)} to /proc/irq/NUMBER/smp_affinity_list, and "
             "boot with irqaffinity= set to that; for those that refuse, add isolcpus=managed_irq.",
         )
+
+
+def _lines(path: str) -> Iterator[str]:
+    """It has a column for each CPU, so on a large machine it is over the limit of `files.read`."""
+    with suppress(OSError), open(path, errors="replace") as file:
+        yield from file
 
 
 def _affinity(host: Host, number: str) -> Cpus:

@@ -1,7 +1,5 @@
 """Isolation on the boot line, and what this kernel and runtime can promise."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from ..core import bootline

@@ -8,22 +8,21 @@ import stat
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from .. import __version__
 from ..core.request import TRANSITION
 from ..core.runtimes import Runtime
-from ..errors import Refusal
-from ..inventory import outlook
+from ..inventory import Inventory
 from ..launchers.launcher import Launcher
-from ..node import binary
+from ..node import files
 from ..node.host import Host
 from ..setup import install
 from .finding import ERROR, WARNING, Finding
 
 _REINSTALL = "Run ocishim install --refresh, or install again with the same options."
-_SELFTEST = str(Path(__file__).with_name("selftest.py"))
+_IMPORT = "import sys; sys.path.insert(0, sys.argv[1]); [*map(__import__, sys.argv[2:])]"
+_EXEC_PATH = ("core", "node", "shim")  # With the modules at the top of the package.
 
 
 def missing(host: Host) -> Finding:
@@ -40,21 +39,12 @@ def broken(problem: str) -> Finding:
     return Finding("launcher-broken", ERROR, problem, "Execs run unplaced, or fail.", _REINSTALL)
 
 
-def runtime_of(host: Host, launcher: Launcher) -> Runtime | None:
-    """Return the launcher's runtime; None if it does not run."""
-    with suppress(Refusal):
-        return outlook.current_runtime(host, launcher.settings)
-    return None
-
-
-def check(
-    host: Host, launcher: Launcher, runtime: Runtime | None, *, compiles: bool = True
-) -> Iterator[Finding]:
-    """`compiles`: also compare each .pyc file with its source, which takes most of the time."""
-    if host.sysroot:  # Nothing from another machine is run, and its file modes are lost.
+def check(node: Inventory, launcher: Launcher) -> Iterator[Finding]:
+    runtime = node.runtime_of(launcher)
+    if node.host.sysroot:  # Nothing from another machine is run, and its file modes are lost.
         problems, changes = [], []
     else:
-        problems = list(_damage(launcher, runtime, compiles))
+        problems = list(_damage(launcher, runtime))
         changes = [] if problems else list(_changes(launcher, runtime))
         yield from _exposure(launcher)
     if launcher.version != __version__:
@@ -70,7 +60,7 @@ def check(
         )
 
 
-def _damage(launcher: Launcher, runtime: Runtime | None, compiles: bool) -> Iterator[str]:
+def _damage(launcher: Launcher, runtime: Runtime | None) -> Iterator[str]:
     library, settings = Path(launcher.library), launcher.settings
     if runtime is None:
         yield f"its runtime {settings.runtime_path} does not run"
@@ -80,10 +70,23 @@ def _damage(launcher: Launcher, runtime: Runtime | None, compiles: bool) -> Iter
         yield "it can't be run"
     elif install.digest(install.package_files(library / "ocishim")) != library.name:
         yield f"its files in {library} are missing or changed"
-    elif compiles and _run(settings.python, "-I", "-S", "-B", _SELFTEST, launcher.library)[0]:
+    elif not _loads(settings.python, library):
         yield f"its Python {settings.python} can't load the files in {library}"
     elif runtime and not _refuses_a_bad_annotation(launcher):
         yield "an exec through it does not reach ocishim's code"
+
+
+def _loads(python: str, library: Path) -> bool:
+    """Python takes a compiled file on trust, and many are loaded only by some calls."""
+    sources = (path for path in _exec_path(library / "ocishim") if path.suffix == ".py")
+    modules = [".".join(["ocishim", *p.parent.parts, p.stem]) for p in sources if p.stem[0] != "_"]
+    return _run(python, "-I", "-S", "-B", "-c", _IMPORT, str(library), *modules)[0] == 0
+
+
+def _exec_path(package: Path) -> dict[Path, bytes]:
+    """Return the files that a runtime's call can use."""
+    found = install.package_files(package).items()
+    return {path: data for path, data in found if str(path.parent) in (".", *_EXEC_PATH)}
 
 
 def _refuses_a_bad_annotation(launcher: Launcher) -> bool:
@@ -97,11 +100,11 @@ def _refuses_a_bad_annotation(launcher: Launcher) -> bool:
 
 def _changes(launcher: Launcher, runtime: Runtime | None) -> Iterator[str]:
     settings, stamp = launcher.settings, Path(launcher.library, "stamp")
-    if Path(launcher.library).name != install.digest(install.package_files()):
-        yield "has other code than this ocishim"
+    if _exec_path(Path(launcher.library, "ocishim")) != _exec_path(install.PACKAGE):
+        yield "has other code for execs than this ocishim"
     if not stamp.exists() or stamp.stat().st_mtime_ns != os.stat(settings.python).st_mtime_ns:
         yield f"is older than its Python {settings.python}"
-    is_same_file = settings.size_and_mtime == binary.size_and_mtime(settings.runtime_path)
+    is_same_file = settings.identity.stamp == files.stamp(settings.runtime_path)
     if not is_same_file or str(runtime) != str(settings.identity.runtime):
         yield f"is older than its runtime {settings.runtime_path}"
 

@@ -1,7 +1,5 @@
 """Threads that are in the way of a container's execs, or on CPUs where they do not belong."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from ..core import bundle
@@ -10,8 +8,8 @@ from ..core.sharing import OWN_VARIABLE, Sharing
 from ..cpulist import Cpus, render
 from ..errors import quoted
 from ..inventory import busy, origin
-from ..inventory.outlook import Outlook
-from ..node import load, procfs
+from ..inventory.entry import Entry
+from ..node import cgroup, load, procfs
 from ..node.container import Container
 from ..node.host import Host
 from ..node.procfs import Task
@@ -36,13 +34,13 @@ class Snapshot:
         self.busy = busy.threads(host, everyone)
 
 
-def rivals(ahead: Outlook, cpus: Cpus, seen: Snapshot) -> Iterator[Finding]:
-    container, isolated = ahead.container, ahead.facts.machine.isolated
-    own = busy.in_container(container)
+def rivals(entry: Entry, cpus: Cpus, seen: Snapshot) -> Iterator[Finding]:
+    container, isolated = entry.container, entry.facts.machine.isolated
+    own = set(cgroup.threads(container.host, container.cpuset_dir))
 
     def is_rival(task: Task) -> bool:
         """`on_shared_cpus` covers the container's own threads there."""
-        return task.cpu in cpus and not (task.pid in own and task.cpu in ahead.facts.shared)
+        return task.cpu in cpus and not (task.pid in own and task.cpu in entry.facts.shared)
 
     # A sleeping real-time thread on a housekeeping CPU is an ordinary daemon's.
     realtime = [t for t in seen.realtime if is_rival(t) and (t.state == "R" or t.cpu in isolated)]
@@ -54,7 +52,7 @@ def rivals(ahead: Outlook, cpus: Cpus, seen: Snapshot) -> Iterator[Finding]:
             f"the real-time thread {_name(thread)} {'runs' if spins else 'sleeps'} "
             f"on CPU {thread.cpu}, where execs in {container.label} go",
             _wait_behind(container.host, thread),
-            _avoidance(ahead) if thread.cpu in isolated else "Move that thread to an isolated CPU.",
+            _avoidance(entry) if thread.cpu in isolated else "Move that thread to an isolated CPU.",
         )
     # And a housekeeping CPU is there to be busy, but not with the workload.
     ordinary = [t for t in seen.busy if is_rival(t) and not t.is_realtime]
@@ -65,16 +63,16 @@ def rivals(ahead: Outlook, cpus: Cpus, seen: Snapshot) -> Iterator[Finding]:
             f"the thread {_name(thread)} keeps CPU {thread.cpu} busy, "
             f"where execs in {container.label} go",
             "Each exec takes milliseconds from it; ocishim verify says how many.",
-            _avoidance(ahead),
+            _avoidance(entry),
         )
 
 
-def _avoidance(ahead: Outlook) -> str:
-    if ahead.decision.own:
+def _avoidance(entry: Entry) -> str:
+    if entry.decision.own:
         return OWN_AFFINITY_FIX
-    if unshared := ahead.facts.unshared:
+    if unshared := entry.facts.unshared:
         return f"To give it shared CPUs, {unshared.fix}."
-    if ahead.facts.request.choice == "shared":  # Its execs go to housekeeping CPUs of its own.
+    if entry.facts.request.choice == "shared":  # Its execs go to housekeeping CPUs of its own.
         return "Move that thread to an isolated CPU."
     return _USE_SHARED
 
@@ -87,9 +85,9 @@ def _wait_behind(host: Host, thread: Task) -> str:
     return "Neither throttling nor a fair server is on, so an exec waits for as long as it runs."
 
 
-def on_shared_cpus(ahead: Outlook) -> Iterator[Finding]:
+def on_shared_cpus(entry: Entry) -> Iterator[Finding]:
     """This looks at the masks themselves, so it also sees what a CPU's hotplug has done."""
-    container, noted = ahead.container, ahead.container.sharing()
+    container, noted = entry.container, entry.container.sharing()
     # Format 2 widened the cpuset in config.json, and left no note if its hook failed.
     at_create = Sharing.from_line(bundle.orders_in(container.config).get("sharing", ""))
     added = (noted if noted.offer else at_create).added
@@ -110,12 +108,12 @@ def on_shared_cpus(ahead: Outlook) -> Iterator[Finding]:
         if not mask & added or origin.is_of_workload(task.pid, container.pid):
             return bool(mask & added)
         # Whatever a definitive exec leaves behind has only shared CPUs.
-        is_definitive = ahead.facts.request.mode == DEFINITIVE and not ahead.decision.own
+        is_definitive = entry.facts.request.mode == DEFINITIVE and not entry.decision.own
         return (
             is_definitive and not mask <= added and not origin.is_of_exec(task.pid, container.pid)
         )
 
-    own = render(ahead.facts.destination.cpus - added)
+    own = render(entry.facts.destination.cpus - added)
     for task in [*filter(is_astray, _tasks(container) if added and not pollers else [])][:1]:
         yield Finding(
             "workload-on-shared",
@@ -129,11 +127,11 @@ def on_shared_cpus(ahead: Outlook) -> Iterator[Finding]:
         )
 
 
-def roaming_execs(ahead: Outlook, seen: Snapshot) -> Iterator[Finding]:
-    container, facts = ahead.container, ahead.facts
+def roaming_execs(entry: Entry, seen: Snapshot) -> Iterator[Finding]:
+    container, facts = entry.container, entry.facts
     cpuset = facts.destination.cpus
-    beyond = cpuset & facts.machine.isolated - ahead.decision.eligible
-    if facts.request.mode != DEFINITIVE or not ahead.decision.eligible or not beyond:
+    beyond = cpuset & facts.machine.isolated - entry.decision.eligible
+    if facts.request.mode != DEFINITIVE or not entry.decision.eligible or not beyond:
         return
     roaming = [t for t in _tasks(container) if t.has_execed and procfs.mask(t.pid) == cpuset]
     # A command that stays busy there is a workload that an exec has started.
@@ -150,7 +148,7 @@ def roaming_execs(ahead: Outlook, seen: Snapshot) -> Iterator[Finding]:
 
 
 def _tasks(container: Container) -> list[Task]:
-    tids = [] if container.host.sysroot else sorted(busy.in_container(container))
+    tids = [] if container.host.sysroot else cgroup.threads(container.host, container.cpuset_dir)
     return [task for task in map(procfs.thread, tids) if task]
 
 

@@ -109,7 +109,8 @@ def drop_in(config: Config, name: str, launcher: Launcher, like: str, default: b
         f"{_MARK}{like}.",
         "# Our annotations pass by themselves; allowed_annotations rejects them.",
     ]
-    lines += toml.lines(["crio", "runtime"], {"default_runtime": name}) * default
+    if default:
+        lines += toml.lines(["crio", "runtime"], {"default_runtime": name})
     return "\n".join([*lines, *toml.lines(["crio", "runtime", "runtimes", name], table), ""])
 
 

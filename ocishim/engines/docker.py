@@ -1,7 +1,5 @@
 """dockerd's daemon.json."""
 
-from __future__ import annotations
-
 import json
 
 from ..launchers.launcher import Launcher

@@ -1,7 +1,5 @@
 """A drop-in for Podman's containers.conf."""
 
-from __future__ import annotations
-
 from ..core import runtimes
 from ..launchers.launcher import Launcher
 from . import toml

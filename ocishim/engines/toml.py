@@ -58,8 +58,7 @@ class Document:
             index[key] = slice(start, self._at)
 
     def _header(self) -> tuple[Key, Table]:
-        is_array = self._text.startswith("[", self._at)
-        self._at += is_array
+        is_array = self._skip("[")
         *path, last = self._key()
         self._expect("]]" if is_array else "]")
         parent = self._descend(self.root, path)
@@ -147,7 +146,8 @@ class Document:
     def _skip(self, token: str) -> bool:
         self._take(_SPACE)
         found = self._text.startswith(token, self._at)
-        self._at += len(token) * found
+        if found:
+            self._at += len(token)
         return found
 
     def _expect(self, token: str) -> None:

@@ -1,1 +1,165 @@
-"""What is on a node: its launchers and containers, and where each container's execs go."""
+"""The one model of a node: what serves each container, where its execs go, and what it owns."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from ..core import argv, quickjson, runtimes
+from ..core.decide import decide
+from ..core.facts import Isolation
+from ..core.request import BadAnnotation, Request
+from ..core.runtimes import Identity, Runtime
+from ..core.settings import DEFAULT_SOURCES, Settings
+from ..cpulist import NO_CPUS, Cpus
+from ..errors import Refusal, quoted
+from ..launchers import launcher
+from ..launchers.launcher import Launcher
+from ..node import binary, files, gather
+from ..node.container import Container
+from ..node.host import Host
+from . import discover, owners, route
+from .entry import UNKNOWN, UNPROTECTED, Entry
+from .route import Route
+
+_TYPICAL_VERSIONS = {"runc": "1.4", "crun": "1.27"}
+
+
+class Unreadable(NamedTuple):
+    """A container whose state can't be read."""
+
+    id: str
+    status: str
+    cause: str
+
+
+@dataclass
+class Inventory:
+    """Each part is read when it is first needed, and kept."""
+
+    host: Host
+    root: str | None = None
+    named: Path | None = None  # Stands for all launchers, and serves what no engine monitors.
+    isolated_from: tuple[str, ...] | None = None
+    damaged: list[str] = field(default_factory=list, init=False)  # Filled with `installed`.
+    unreadable: list[Unreadable] = field(default_factory=list, init=False)  # And with `entries`.
+    _runtimes: dict[Path, Runtime | None] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def installed(self) -> list[Launcher]:
+        found = []
+        for path in [self.named] if self.named else discover.launchers(self.host):
+            try:
+                found.append(launcher.read(path))
+            except Refusal as error:
+                self.damaged.append(error.problem)
+        return found
+
+    @cached_property
+    def launchers(self) -> list[Launcher]:
+        """Also any that an engine calls outside the usual folders. This reads every container."""
+        used = [] if self.named else [entry.route.launcher for entry in self.entries]
+        return list({one.path.resolve(): one for one in [*used, *self.installed] if one}.values())
+
+    def sources(self, launchers: list[Launcher]) -> list[Isolation]:
+        if self.isolated_from or not launchers:
+            return [self.host.isolation(name) for name in self.isolated_from or DEFAULT_SOURCES]
+        return [each for one in launchers for each in gather.sources(self.host, one.settings)]
+
+    @property
+    def isolated(self) -> Cpus:
+        return NO_CPUS.union(*(source.cpus for source in self.sources(self.launchers)))
+
+    def runtime_of(self, one: Launcher) -> Runtime | None:
+        """Return it as it is now, or None if it does not run; for a sosreport, as it was."""
+        settings = one.settings
+        if self.host.sysroot != settings.sysroot:
+            return settings.identity.runtime
+        if one.path not in self._runtimes:
+            try:
+                now = binary.identify(settings.runtime_path, [settings.identity]).runtime
+            except (OSError, Refusal):
+                now = None
+            self._runtimes[one.path] = now
+        return self._runtimes[one.path]
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        found = []
+        for path in discover.state_dirs(self.host, self.root):
+            try:
+                found.append(self.entry(Container(str(path), self.host)))
+            except FileNotFoundError:
+                pass  # It is being created or deleted.
+            except files.TooLarge as error:  # A launcher can't read it either.
+                self.unreadable.append(Unreadable(path.name, UNPROTECTED, error.problem))
+            except (OSError, ValueError, Refusal) as error:
+                cause = f"its state in {quoted(str(path), 256)} can't be read: {error}"
+                self.unreadable.append(Unreadable(path.name, UNKNOWN, cause))
+        return found
+
+    def owned(self, entry: Entry) -> Cpus:
+        """Return the isolated CPUs that are a container's own. This reads every container."""
+        return self._owned.get(entry.container.state_dir, NO_CPUS)
+
+    @cached_property
+    def _owned(self) -> dict[str, Cpus]:
+        claims = {one.container.state_dir: owners.Claim.of(one) for one in self.entries}
+        return owners.owned(claims, self.isolated)
+
+    def entry(
+        self,
+        container: Container,
+        *,
+        other_launcher: Launcher | None = None,
+        other_sources: list[Isolation] | None = None,
+        other_choice: str | None = None,
+    ) -> Entry:
+        """The keywords let `explain` and `verify` try other settings."""
+        way = self._route(container)
+        if other_launcher and not way.fault:
+            way = replace(way, launcher=other_launcher)
+        if way.launcher:
+            settings = way.launcher.settings
+            runtime = self.runtime_of(way.launcher) or settings.identity.runtime
+        else:
+            kind, traits = container.kind, (runtimes.DIRECT, runtimes.GLIBC)
+            runtime = Runtime(kind, _TYPICAL_VERSIONS[kind], traits)
+            settings = Settings("", Identity(runtime, ""))
+            if way.fault or way.doubt:  # Otherwise the `ocishim` command serves it, as it is.
+                other_sources = other_sources or self.sources(self.installed)
+
+        try:
+            request, bad_annotation = gather.request_of(container, settings), None
+        except BadAnnotation as error:
+            request, bad_annotation = Request(), None if way.fault else error
+        if other_choice:
+            request = Request(request.mode, other_choice)
+        # Engines make a probe's spec from the container's.
+        process = quickjson.dumps({"scheduler": quickjson.dig(container.process(), "scheduler")})
+        call = argv.parse(runtime.kind, ["exec", "--process", "-", "--detach", "--", container.id])
+        facts = gather.gather(call, process, container, runtime, settings, request, other_sources)
+        shared = container.sharing().added & facts.destination.cpus
+        return Entry(container, way, facts, decide(facts), shared, bad_annotation)
+
+    def _route(self, container: Container) -> Route:
+        way = route.of(container)
+        if way.doubt:
+            fitting = (one for one in self.installed if one.settings.kind == container.kind)
+            way = replace(way, launcher=next(fitting, None))
+        if way.launcher and not way.engine and self.named:
+            way = replace(way, doubt="")
+        if way.launcher and not way.doubt and not self._works(way.launcher, container):
+            way = replace(way, fault=f"its launcher {way.launcher.path} is broken")
+        return way
+
+    def _works(self, one: Launcher, container: Container) -> bool:
+        """Only what is quick to see. doctor makes a call through it."""
+        runtime = self.runtime_of(one)
+        if not runtime or runtime.kind != container.kind:
+            return False
+        is_here = self.host.sysroot == one.settings.sysroot
+        return not is_here or all(map(os.path.exists, (one.settings.python, one.library)))

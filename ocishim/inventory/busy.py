@@ -1,7 +1,5 @@
 """The threads that keep a CPU busy, whatever their scheduling policy."""
 
-from __future__ import annotations
-
 import os
 import time
 from dataclasses import dataclass
@@ -10,7 +8,6 @@ from ..core.request import EXEC_CPUS
 from ..core.sharing import OWN_VARIABLE
 from ..cpulist import Cpus, render
 from ..node import cgroup, procfs
-from ..node.container import Container
 from ..node.host import Host
 from ..node.procfs import Task
 from . import origin
@@ -30,10 +27,6 @@ def threads(host: Host, candidates: list[Task]) -> list[Task]:
         again = (procfs.thread(task.pid) for task in found)
         found = [task for task in again if task and task.state == "R"]
     return found
-
-
-def in_container(container: Container) -> set[int]:
-    return set(cgroup.threads(container.host, container.cpuset_dir))
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,11 @@ from ..engines import crio
 from ..engines.containerd import config, distributions
 from ..errors import Refusal, printable, quoted
 from ..launchers import launcher
-from ..launchers.tools import SYSTEM_PATH, absolute_folders, programs, user_path
+from ..launchers.tools import SYSTEM_PATH, programs, user_path
 from ..node import files, procfs
 from ..node.container import Container, default_root
 from ..node.host import Host
+from . import route
 
 STAND_INS = tuple(runtimes.OLDEST)  # A launcher with such a name is found in the runtime's place.
 # The installer's prefix, and the folders that containerd puts first on its shims' PATH.
@@ -36,19 +37,12 @@ ROOTS = (
 )
 
 
-def is_ocishim(path: Path) -> bool:
-    """Whether `path` is a launcher, the `ocishim` command, or a script that calls either."""
-    head = launcher.head(path)
-    words = (b"ocishim.cli", b"-m ocishim", b"/ocishim-runc", b"/ocishim-crun", launcher.MARK)
-    return head.startswith(b"#!") and any(word in head for word in words)
-
-
 def find_runtime(*searches: list[str]) -> str:
     """Return runc or else crun, from the first list of folders that has either."""
     for folders in (*searches, ["/usr/libexec/crio"]):
         for kind in runtimes.OLDEST:
             for path in programs(kind, folders):
-                if not is_ocishim(path):
+                if not launcher.is_ours(path):
                     return str(path)
     raise Refusal("found no runc or crun", "install one, or name it with ocishim install --runtime")
 
@@ -56,8 +50,8 @@ def find_runtime(*searches: list[str]) -> str:
 def real_runtime(binary_name: str, folders: list[str]) -> Path:
     """Return the runtime that a handler's `BinaryName` leads to, behind any launcher."""
     name = binary_name or "runc"
-    found = [path for path in programs(name, folders + SYSTEM_PATH) if not is_ocishim(path)]
-    if not found and launcher.is_launcher(path := resolve(name)):
+    found = [path for path in programs(name, folders + SYSTEM_PATH) if not launcher.is_ours(path)]
+    if not found and launcher.is_launcher(path := route.resolve(Host(), name)):
         return Path(launcher.read(path).settings.runtime_path)
     return found[0] if found else Path(name)
 
@@ -80,7 +74,8 @@ def configured() -> dict[Path, str]:
     found: dict[Path, str] = {}
     with suppress(OSError, Refusal):
         tables = config.handlers(config.merged(config.load(distributions.find().main))).values()
-        found |= {resolve(name): "containerd" for name in map(config.binary, tables) if name}
+        names = filter(None, map(config.binary, tables))
+        found |= {route.resolve(Host(), name): "containerd" for name in names}
     found |= {Path(str(one.get("runtime_path"))): "crio" for one in _crio_handlers(Host())}
     return found
 
@@ -119,14 +114,6 @@ def state_dirs(host: Host, root: str | None) -> list[Path]:
     return [path for folder in readable for path in sorted(folder.glob("*")) if path.is_dir()]
 
 
-def containers(host: Host, root: str | None) -> Iterator[Container]:
-    for state_dir in state_dirs(host, root):
-        try:
-            yield Container(str(state_dir), host)
-        except (OSError, ValueError, Refusal):
-            continue  # It is being created or deleted.
-
-
 def container(host: Host, root: str | None, name: str) -> Container:
     """Return the one container that `name` fits: an id or its start, or a pod's names."""
     name = re.sub(r"^(containerd|cri-o|docker)://", "", name.strip())
@@ -149,7 +136,11 @@ def container(host: Host, root: str | None, name: str) -> Container:
 def _in_pod(host: Host, root: str | None, name: str) -> Container:
     namespace, pod, *rest = name.split("/", 2)
     members = {}
-    for one in containers(host, root):
+    for state_dir in state_dirs(host, root):
+        try:
+            one = Container(str(state_dir), host)
+        except (OSError, ValueError, Refusal):
+            continue  # `list` names those that are not just coming or going.
         names = Pod(one.annotations)
         is_member = (names.namespace, names.name) == (namespace, pod) and names.container
         # One that has ended may stay beside its successor.
@@ -164,26 +155,3 @@ def _in_pod(host: Host, root: str | None, name: str) -> Container:
         ends = ", ".join(f"/{printable(key)}" for key in sorted(members))
         raise Refusal(problem, f"end it with one of {ends}")
     return chosen[0]
-
-
-def launcher_of(item: Container) -> Path | None:
-    """Return the launcher that containerd uses for a container, or else the likely one."""
-    binary = item.containerd_binary()
-    if binary is None:
-        installed = map(launcher.read, launchers(item.host))
-        return next((one.path for one in installed if one.settings.kind == item.kind), None)
-    return Path(item.host.sysroot + str(resolve(binary, shim_path(item))))
-
-
-def shim_path(item: Container) -> list[str]:
-    """Return the PATH on which a container's shim looks for the runtime, at each call."""
-    shim = 0 if item.host.sysroot else procfs.parent(item.pid)
-    environ = files.peek(f"/proc/{shim}/environ").split("\0") if shim else []
-    path = next((one[5:] for one in environ if one.startswith("PATH=")), "")
-    return absolute_folders(path) or SYSTEM_PATH
-
-
-def resolve(binary_name: str, folders: list[str] = SYSTEM_PATH) -> Path:
-    """Return the file that containerd runs for a `BinaryName`."""
-    name = binary_name or "runc"
-    return next(iter(programs(name, folders)), Path(name))

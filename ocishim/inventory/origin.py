@@ -4,8 +4,6 @@ Parentage alone can't. A probe's orphan becomes init's child, and with a shared 
 workload that daemonizes becomes another container's.
 """
 
-from __future__ import annotations
-
 from ..node import procfs
 
 

@@ -1,7 +1,5 @@
 """The installer's calls of the Kubernetes API: a label, Events, and a turn to restart."""
 
-from __future__ import annotations
-
 import calendar
 import http.client
 import json

@@ -1,7 +1,5 @@
 """The node's running containerd, as the installer's pod reaches it."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 import time

@@ -20,9 +20,8 @@ from ..doctor.finding import ERROR
 from ..engines.containerd import config, distributions, dump, place, plan
 from ..engines.containerd.change import Change
 from ..errors import Refusal, printable
-from ..inventory import discover, survey
+from ..inventory import Inventory, discover
 from ..launchers import launcher
-from ..node import gather
 from ..node.host import Host
 from ..setup import command, install
 from .cluster import Cluster
@@ -126,8 +125,7 @@ class Steps:
                     break
 
     def _faults(self, severity: str = "") -> list[str]:
-        host, ours = Host(), launcher.read(self.orders.launcher)
-        found = launchers.check(host, ours, launchers.runtime_of(host, ours), compiles=False)
+        found = launchers.check(Inventory(Host()), launcher.read(self.orders.launcher))
         fixable = (one for one in found if one.id != "launcher-writable")
         return [one.problem for one in fixable if severity in ("", one.severity)]
 
@@ -183,11 +181,10 @@ class Steps:
         """Return the pods whose CPUs the launcher guards, whichever handler they have."""
         if not launcher.is_launcher(self.orders.launcher):
             return []
-        host, ours = Host(), launcher.read(self.orders.launcher)
-        isolated = frozenset(cpu for one in gather.sources(host, ours.settings) for cpu in one.cpus)
-        owners = survey.owners(survey.entries(host, None, {ours: None}), isolated)
-        served = (e for e in owners if e.cpus and e.container.containerd_binary() == str(ours.path))
-        return [f"{entry.pod.namespace}/{entry.pod.name}" for entry in served]
+        path = self.orders.launcher
+        node = Inventory(Host(), named=path)
+        served = (one for one in node.entries if one.route.program == path and one.cpus)
+        return [f"{one.pod.namespace}/{one.pod.name}" for one in served if node.owned(one)]
 
 
 def _prune_pythons(in_use: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import shlex
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +16,10 @@ from ..node import files
 from .tools import Tools
 
 MARK = b"# ocishim launcher, format "
+RETIRED = b"# ocishim is uninstalled. This stays for the containers that were started with it."
 FORMAT = 2
+# As dockerd writes for `runtimeArgs`, and `uninstall` for a launcher that is in use.
+_ONE_CALL = re.compile(rb'(?:#.*\n)+(?:exec )?(/[^\s;&|]+) [^\n;&|]*\$@"?\n*')
 TEMPLATE = Path(__file__).parent.parent / "shim/launcher.sh"
 
 
@@ -36,7 +40,7 @@ def render(launcher: Launcher, tools: Tools) -> bytes:
         "LIBRARY": launcher.library,
         "KEY": settings.key,
         "SETTINGS": json.dumps(header),
-        "CAT": tools.cat,
+        "HEAD": tools.head,
         "GREP": tools.grep,
         "STAT": tools.stat,
         "TASKSET": tools.taskset,
@@ -63,17 +67,41 @@ def _plain_creates(settings: Settings) -> list[str]:
 
 
 def head(path: Path) -> bytes:
-    try:
+    with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
                 return file.read(16384)
-    except OSError:
-        pass
     return b""
 
 
 def is_launcher(path: Path) -> bool:
     return head(path).partition(b"\n")[2].startswith(MARK)
+
+
+def is_retired(path: Path) -> bool:
+    return head(path).split(b"\n")[1:2] == [RETIRED]
+
+
+def is_command(path: Path) -> bool:
+    """Whether it is the `ocishim` command, which serves as a runtime with no options."""
+    text = head(path)
+    return text.startswith(b"#!") and (b"ocishim.cli" in text or b"-m ocishim" in text)
+
+
+def behind(path: Path, sysroot: str = "") -> Path:
+    """Return the program that a script of one line calls; for any other file, that file."""
+    match = None if is_command(path) else _ONE_CALL.fullmatch(head(path))
+    return Path(sysroot + files.decode(match[1])) if match else path
+
+
+def is_ours(path: Path, sysroot: str = "") -> bool:
+    """Whether a program is or was ocishim, or is a script that names a launcher."""
+    if not (text := head(path)):  # It has been removed, or a sosreport has left it out.
+        return path.name.startswith("ocishim")
+    if is_launcher(path) or is_retired(path) or is_command(path):
+        return True
+    named = re.findall(rb"/[\w./+-]+", text) if text.startswith(b"#!") else []
+    return any(is_launcher(Path(sysroot + files.decode(one))) for one in named)
 
 
 def read(path: Path) -> Launcher:
@@ -87,3 +115,9 @@ def read(path: Path) -> Launcher:
         return Launcher(path, Settings.from_header(header), header["library"], header["version"])
     except (AttributeError, KeyError, TypeError, ValueError):
         raise Refusal(f"{path} has a damaged header", "run ocishim install again") from None
+
+
+def read_if_any(path: Path) -> Launcher | None:
+    with suppress(Refusal):
+        return read(path)
+    return None

@@ -34,7 +34,7 @@ class Tools:
     shell: str
     grep: str
     # If one of these three is missing, the launcher only leaves more to Python.
-    cat: str
+    head: str
     stat: str
     taskset: str
     python_command: list[str]
@@ -73,8 +73,8 @@ def find(python: str, search: list[str]) -> Tools:
     if not (own_files := _files_of(command)):
         command, own_files = [python], _files_of([python])
     watched = dict.fromkeys([command[0], python, *own_files])
-    grep, cat, stat, taskset = map(path, ("grep", "cat", "stat", "taskset"))
-    return Tools(_shell(), grep, cat, stat, taskset, command, list(watched))
+    grep, head, stat, taskset = map(path, ("grep", "head", "stat", "taskset"))
+    return Tools(_shell(), grep, head, stat, taskset, command, list(watched))
 
 
 def run(command: list[str]) -> str:

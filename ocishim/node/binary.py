@@ -1,13 +1,9 @@
 """Finds out what the file is that stands behind a launcher."""
 
-from __future__ import annotations
-
-import posix
-
 from ..core import runtimes
 from ..core.runtimes import Identity
 from ..errors import Refusal
-from .host import Reads
+from . import files
 
 # A wrapper passes `--version` on, but does not contain the runtime's help text.
 HELP_TEXTS = {
@@ -16,30 +12,25 @@ HELP_TEXTS = {
 }
 
 
-def identify(path: str, known: list[Identity], reads: Reads | None = None) -> Identity:
+def identify(path: str, known: list[Identity]) -> Identity:
     """Return what `path` is now: one of `known` if that still holds, or else its own answer.
 
     A wrapper is always asked, as the runtime behind it can change unseen.
     """
-    stamp = (reads or Reads()).add_stamp(path)
+    stamp = files.stamp(path)
     same = next((identity for identity in known if identity.stamp == stamp), None)
     if same and not same.runtime.is_wrapped:
         return same
     from . import child  # Few calls get this far.
 
     output = child.program([path, "--version"])[1]
-    runtime = runtimes.parse_version(output, () if same else _traits(path))
+    runtime = runtimes.parse_version(output, () if same else traits(path))
     if runtime is None:
         raise Refusal(f"{path} --version names no runc or crun version", "use one of those")
     return Identity(runtime, stamp)
 
 
-def size_and_mtime(path: str) -> str:
-    status = posix.stat(path)
-    return f"{status.st_size}-{status.st_mtime_ns}"
-
-
-def _traits(path: str) -> tuple[str, ...]:
+def traits(path: str) -> tuple[str, ...]:
     import mmap  # Only needed after the binary has changed.
 
     try:

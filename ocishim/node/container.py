@@ -10,15 +10,13 @@ import posix
 
 from ..core import quickjson
 from ..core.quickjson import dig
-from ..core.request import Pod
+from ..core.request import Pod, is_pooled
 from ..errors import printable
 from . import cgroup, files
 from .host import Host
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
     from ..core.sharing import Sharing
 
 
@@ -38,7 +36,7 @@ class Container:
         self.id = state_dir.rpartition("/")[2]
         self.host = host
         self.bundle_is_shadowed = False
-        self.config: dict[str, Any] = {}  # Empty if config.json is gone.
+        self.config: quickjson.Object = {}  # Empty if config.json is gone.
         self.config_text = ""
         try:
             if files.exists(f"{state_dir}/status"):
@@ -92,7 +90,7 @@ class Container:
     def linux(self, key: str) -> str:
         return str(dig(self.config, "linux", key) or "")
 
-    def process(self) -> dict[str, Any] | None:
+    def process(self) -> quickjson.Object | None:
         process = self.config.get("process")
         return process if isinstance(process, dict) else None
 
@@ -119,12 +117,11 @@ class Container:
         self.host.reads.is_complete &= not files.exists(change)
         return sharing.Sharing.from_line(line)
 
-    def containerd_binary(self) -> str | None:
-        """Return the `BinaryName` that containerd noted in the bundle; None for other callers."""
-        path = f"{self.host.sysroot}{self.bundle}/runtime"
-        return files.peek(path) if self.bundle and files.exists(path) else None
+    @property
+    def is_pooled(self) -> bool:
+        return is_pooled(self.config, self.cpuset_dir)
 
 
-def _names_cpus(config: dict[str, Any]) -> bool:
+def _names_cpus(config: quickjson.Object) -> bool:
     resources = dig(config, "linux", "resources")
     return bool(dig(resources, "cpu", "cpus") or dig(resources, "unified", "cpuset.cpus"))

@@ -1,7 +1,5 @@
 """A container's cpuset, for those who change it without the runtime."""
 
-from __future__ import annotations
-
 from ..core import creation
 from ..core.unshared import Obstacle
 from ..cpulist import Cpus, render

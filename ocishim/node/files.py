@@ -78,12 +78,6 @@ def lock(fd: int, seconds: float) -> bool:
         time.sleep(0.005)
 
 
-def unlock(fd: int) -> None:
-    import fcntl
-
-    fcntl.flock(fd, fcntl.LOCK_UN)
-
-
 def exists(path: str) -> bool:
     return posix.access(path, posix.F_OK)
 

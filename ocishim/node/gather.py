@@ -8,7 +8,7 @@ from .. import heuristic
 from ..core import kernels
 from ..core.argv import Call
 from ..core.facts import Caller, Destination, Facts, Isolation, Machine
-from ..core.request import read_request
+from ..core.request import Request, read_request
 from ..core.runtimes import Runtime
 from ..core.settings import Settings
 from ..cpulist import NO_CPUS, Cpus
@@ -17,21 +17,22 @@ from .container import Container
 from .host import Host
 
 
+def request_of(container: Container, settings: Settings) -> Request:
+    """Raises BadAnnotation."""
+    defaults = settings.default_transition, settings.default_exec_cpus
+    return read_request(container.annotations, *defaults, container.is_pooled)
+
+
 def gather(
     call: Call,
     process_text: str,
     container: Container,
     runtime: Runtime,
     settings: Settings,
-    *,
-    other_choice: str | None = None,
+    request: Request,
     other_sources: list[Isolation] | None = None,
 ) -> Facts:
-    """The last two let `explain` try other settings. Raises BadAnnotation."""
     host = container.host
-    defaults = settings.default_transition, settings.default_exec_cpus
-    request = read_request(container.annotations, *defaults)
-    request.choice = other_choice or request.choice
     joined = destination(container, call.sub_cgroup())
     facts = Facts(
         call=call,
@@ -47,8 +48,10 @@ def gather(
         shared=container.sharing().added if request.choice == "shared" else NO_CPUS,
     )
     cpuset, isolated = joined.cpuset, facts.machine.isolated
-    candidates = heuristic.candidates(cpuset, isolated)
-    if request.is_implied and not other_choice and heuristic.rule(cpuset, isolated) == "mixed":
+    candidates, rule = heuristic.candidates(cpuset, isolated), heuristic.rule(cpuset, isolated)
+    if request.is_pooled and rule == "all-isolated":
+        return facts
+    if request.is_implied and rule == "mixed":
         request.choice = "housekeeping"  # Or all pods of the kubelet's pool would share one CPU.
     if candidates and heuristic.choice_in_effect(cpuset, isolated, request.choice) == "idle":
         from . import load  # No other probe pays for it.

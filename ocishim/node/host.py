@@ -1,7 +1,5 @@
 """The machine's proc/ and sys/, under a root such as a sosreport."""
 
-from __future__ import annotations
-
 import posix
 
 from .. import cpulist
@@ -21,16 +19,12 @@ class Reads:
 
     def __init__(self) -> None:
         self.lines: dict[str, str] = {}  # A line that the file had; empty for no file or no text.
-        self.stamps: dict[str, str] = {}
+        self.runtime_stamp = ""
         self.is_complete = True  # False after a read that neither of these can describe.
 
     def add_line(self, path: str, line: str) -> None:
         if "\n" in path + line or self.lines.setdefault(path, line) != line:
             self.is_complete = False
-
-    def add_stamp(self, path: str) -> str:
-        self.is_complete &= "\n" not in path
-        return self.stamps.setdefault(path, files.stamp(path))
 
 
 class Host:

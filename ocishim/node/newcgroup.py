@@ -1,7 +1,5 @@
 """A cgroup that a runtime is about to make or to change, and the CPUs that it can be given."""
 
-from __future__ import annotations
-
 from ..core.argv import Call
 from ..core.creation import NewCgroup
 from ..core.kernels import version_of
@@ -47,8 +45,10 @@ def allowed_cpus(host: Host, directory: str) -> Cpus:
         parent = parent.rpartition("/")[0]
     if not parent.startswith(CGROUP_DIR):
         return NO_CPUS
+    if host.is_unified:
+        return cpus
     # cgroup v1 refuses a list that overlaps an exclusive sibling's.
-    for name in () if host.is_unified else host.entries(parent):
+    for name in host.entries(parent):
         is_ancestor = f"{directory}/".startswith(f"{parent}/{name}/")
         if not is_ancestor and host.line(f"{parent}/{name}/cpuset.cpu_exclusive") == "1":
             cpus -= host.cpus(f"{parent}/{name}/cpuset.cpus")

@@ -105,10 +105,6 @@ def children(pid: int) -> list[int]:
     return [int(child) for text in lists for child in text.split()]
 
 
-def descendants(pid: int) -> list[int]:
-    return with_descendants(children(pid))
-
-
 def with_descendants(roots: list[int]) -> list[int]:
     found = list(roots)
     for pid in found:

@@ -4,8 +4,6 @@ They are in the runtime's state directory, and so go with the container. Nothing
 as a fact. `mount` puts them in place.
 """
 
-from __future__ import annotations
-
 import posix
 
 from .. import cpulist

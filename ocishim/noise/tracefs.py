@@ -1,7 +1,5 @@
 """Private tracefs instances, which end with this process however that happens."""
 
-from __future__ import annotations
-
 import errno
 import os
 import signal
@@ -18,6 +16,7 @@ from ..node.host import Host
 SYS_FSOPEN, SYS_FSCONFIG, SYS_FSMOUNT = 430, 431, 432
 FSCONFIG_CMD_CREATE = 6
 CLOEXEC = 1  # FSOPEN_CLOEXEC and FSMOUNT_CLOEXEC
+_KTHREADD = 2
 _EXIT_TRIGGER = "events/sched/sched_process_exit/trigger"
 
 
@@ -39,6 +38,13 @@ def instances(purpose: str, kilobytes: list[int]) -> Iterator[list[Path]]:
                 configure(path, {f"per_cpu/cpu{cpu}/buffer_size_kb": str(size) for cpu in free})
                 configure(path, {_EXIT_TRIGGER: at_exit, "tracing_on": "0"})
         yield paths
+
+
+def check_proc() -> None:
+    if not ((task := procfs.task(_KTHREADD)) and task.flags & procfs.PF_KTHREAD):
+        raise Refusal(
+            "/proc does not show the node's processes", "run it in the node's pid namespace"
+        )
 
 
 @contextmanager

@@ -1,31 +1,27 @@
 """Which CPUs a process and its descendants use, from a private tracefs instance."""
 
-from __future__ import annotations
-
 import os
-import re
 import subprocess
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..cpulist import NO_CPUS
+from ..node.host import Host
 from . import tracefs
+from .feed import GAP, NOT_RUNNABLE, Events, Feed
+from .ring import Event
 
-EVENTS = (
-    "sched_switch",
-    "sched_wakeup",
-    "sched_wakeup_new",
-    "sched_migrate_task",
-    "sched_process_fork",
-)
-
-# Task names are the tenant's, so fields are found by column or from the end of the line.
-_LINE = re.compile(r".{16}-(\d+) +\[(\d+)\] +(\d+\.\d+): (\w+): (.*)")
-_SWITCH = re.compile(r".* prev_state=(\S+) ==> next_comm=.{0,16} next_pid=(\d+) next_prio=-?\d+$")
-_QUEUE = re.compile(r".* pid=(\d+) prio=-?\d+ (?:\w+=\d+ )?(?:target|dest)_cpu=(\d+)$")
-_FORK = re.compile(r".* child_pid=(\d+)$")
-_COUNTS = re.compile(r"# entries-in-buffer/entries-written: (\d+)/(\d+)")
+EVENTS: Events = {
+    "sched/sched_switch": ("prev_state next_pid", ""),
+    "sched/sched_wakeup": ("pid target_cpu", ""),
+    "sched/sched_wakeup_new": ("pid target_cpu", ""),
+    "sched/sched_migrate_task": ("pid dest_cpu", ""),
+    "sched/sched_process_fork": ("child_pid", ""),
+}
+_MOST_BYTES = 16 << 20
 
 
 @dataclass
@@ -42,7 +38,7 @@ class Usage:
 
     seconds: dict[int, float] = field(default_factory=dict)
     complete: bool = True
-    losses: dict[int, Loss] = field(default_factory=dict)  # By the thread's id.
+    losses: dict[tuple[int, int], Loss] = field(default_factory=dict)  # By thread and CPU.
 
     @property
     def cpus(self) -> frozenset[int]:
@@ -52,60 +48,54 @@ class Usage:
         self.seconds[cpu] = self.seconds.get(cpu, 0.0) + seconds
 
 
-def parse(trace: str, root: int) -> Usage:
-    """Sum up a trace for `root` and all that it forked. Pure."""
-    counts = _COUNTS.search(trace)
-    usage = Usage(complete=not counts or counts[1] == counts[2])
-    family = {root}
-    running_since: dict[int, float] = {}
+def sum_up(events: list[Event], root: int) -> Usage:
+    """Return the usage of `root` and all that it forked. Pure."""
+    usage, family = Usage(), {root}
+    running_since: dict[int, int] = {}
     waiting: dict[int, set[int]] = {}  # By CPU: the other threads that the family has preempted.
-    for line in filter(None, map(_LINE.match, trace.split("\n"))):
-        pid, cpu, now, event, rest = int(line[1]), int(line[2]), float(line[3]), line[4], line[5]
-        if event == "sched_switch" and (match := _SWITCH.match(rest)):
-            following, waiters = int(match[2]), waiting.setdefault(cpu, set())
+    for now, cpu, name, tid, values in events:
+        if name == GAP:
+            usage.complete = False
+        elif name == "sched_switch":
+            (state, following), waiters = values, waiting.setdefault(cpu, set())
             if cpu in running_since:
-                usage.add(cpu, seconds := now - running_since.pop(cpu))
+                usage.add(cpu, seconds := (now - running_since.pop(cpu)) / 1e9)
                 for waiter in waiters:
-                    usage.losses[waiter].seconds += seconds
-            # A switch between two others is not traced, so `pid` may have had the CPU back.
-            waiters -= set(waiters) if 0 in (pid, following) else {pid, following}
+                    usage.losses[waiter, cpu].seconds += seconds
+            # A switch between two others is not traced, so `tid` may have had the CPU back.
+            waiters -= set(waiters) if 0 in (tid, following) else {tid, following}
             if following in family:
                 running_since[cpu] = now
                 usage.add(cpu, 0.0)
-                if pid and pid not in family and match[1].startswith("R"):
-                    waiters.add(pid)
-                    usage.losses.setdefault(pid, Loss()).preemptions += 1
-        elif event == "sched_process_fork" and (match := _FORK.match(rest)):
-            if pid in family:
-                family.add(int(match[1]))
-        elif (match := _QUEUE.match(rest)) and int(match[1]) in family:
-            usage.add(int(match[2]), 0.0)
+                if tid and tid not in family and not state & NOT_RUNNABLE:
+                    waiters.add(tid)
+                    usage.losses.setdefault((tid, cpu), Loss()).preemptions += 1
+        elif name == "sched_process_fork":
+            if tid in family:
+                family.add(values[0])
+        elif values[0] in family:
+            usage.add(values[1], 0.0)
     return usage
 
 
 class Tracer:
-    def __init__(self, instance: Path) -> None:
-        self.instance = instance
+    def __init__(self, instance: Path, stack: ExitStack) -> None:
+        self._instance = instance
         self._root = 0
-        for name, value in {
-            "trace_clock": "mono",
-            "options/event-fork": "1",
-            "options/irq-info": "0",
-            "options/record-tgid": "0",
-            # With no filter the events would fire on every CPU, isolated ones too.
-            "set_event_pid": str(os.getpid()),
-            **{f"events/sched/{event}/enable": "1" for event in EVENTS},
-        }.items():
-            self._set(name, value)
+        # With no filter the events would fire on every CPU, isolated ones too.
+        tracefs.configure(instance, {"options/event-fork": "1", "set_event_pid": str(os.getpid())})
+        self._feed = Feed(instance, EVENTS, Host().present(), stack)
+        self._feed.follow(NO_CPUS)
+        self.stop()
 
     def start(self, command: list[str], output: int) -> subprocess.Popen[bytes]:
         """Start `command` under a fresh trace, with stdout and stderr on `output`."""
 
         def enrol() -> None:
-            self._set("set_event_pid", str(os.getpid()))
-            self._set("tracing_on", "1")
+            tracefs.configure(
+                self._instance, {"set_event_pid": str(os.getpid()), "tracing_on": "1"}
+            )
 
-        self._set("trace", "")
         process = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
@@ -118,16 +108,13 @@ class Tracer:
         return process
 
     def stop(self) -> Usage:
-        self._set("tracing_on", "0")
-        return parse((self.instance / "trace").read_text("latin-1"), self._root)
-
-    def _set(self, name: str, value: str) -> None:
-        (self.instance / name).write_text(value)
+        tracefs.configure(self._instance, {"tracing_on": "0"})
+        return sum_up(self._feed.until(time.monotonic_ns(), _MOST_BYTES), self._root)
 
 
 @contextmanager
 def tracing() -> Iterator[Tracer]:
-    with tracefs.instances("verify", [1024]) as (instance,):
+    with tracefs.instances("verify", [1024]) as (instance,), ExitStack() as stack:
         with tracefs.refusing():
-            tracer = Tracer(instance)
+            tracer = Tracer(instance, stack)
         yield tracer

@@ -1,26 +1,18 @@
 """Makes real execs in a container, and judges them by the kernel's trace."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..core.request import DEFINITIVE
 from ..cpulist import Cpus, render
-from ..errors import quoted
+from ..errors import Refusal, quoted
 from ..inventory import busy
-from ..inventory.outlook import Outlook
-from ..node import procfs
+from ..inventory.entry import Entry
+from ..node import cgroup, files, procfs
 from ..node.procfs import Task
-from . import probe, tracer
+from . import probe, tracefs, tracer
 from .probe import Probe
-
-
-@dataclass(frozen=True)
-class Victim:
-    thread: Task
-    loss: tracer.Loss  # In all execs together.
 
 
 @dataclass(frozen=True)
@@ -29,12 +21,19 @@ class Verdict:
     total: tracer.Usage
     allowed: Cpus
     trespass: Cpus
-    victims: list[Victim]
+    victims: dict[Task, tracer.Loss]  # In all execs together.
     problems: list[str]
 
 
+def check_namespace() -> None:
+    """The tracer knows a task by its id in the node's pid namespace."""
+    tracefs.check_proc()
+    if procfs.pid_depth(int(os.readlink("/proc/self"))) > 1:
+        raise Refusal("verify runs in a pid namespace of its own", "run it in the node's")
+
+
 def verify(
-    outlook: Outlook,
+    entry: Entry,
     binary: str,
     command: list[str],
     *,
@@ -42,19 +41,21 @@ def verify(
     timeout: float,
     on_start: Callable[[int], None],
 ) -> Verdict:
-    facts, decision = outlook.facts, outlook.decision
+    container, facts, decision = entry.container, entry.facts, entry.decision
+    if files.exists(f"{container.state_dir}/exec.fifo"):  # Both runtimes remove that at `start`.
+        raise Refusal(f"{container.label} has not been started", "start it, and try again")
     isolated = facts.machine.isolated
     # As containerd is on a tuned node; what the launcher inherits is not ocishim's doing.
     procfs.pin(0, frozenset(os.sched_getaffinity(0)) - isolated)
     # A housekeeping CPU is there to be shared, but not the workload's time on one.
-    own = busy.in_container(outlook.container)
+    own = set(cgroup.threads(container.host, container.cpuset_dir))
     nearby = [task for task in procfs.user_threads() if task.cpu in isolated or task.pid in own]
-    loops = busy.threads(outlook.container.host, nearby)
+    loops = busy.threads(container.host, nearby)
     probes = []
     with tracer.tracing() as trace:
         for number in range(1, count + 1):
             on_start(number)
-            probes.append(probe.make(trace, binary, outlook.container, command, timeout))
+            probes.append(probe.make(trace, binary, container, command, timeout))
             if probes[-1].status is None:
                 break  # More would only disturb the workload.
     # `idle` may choose anew at each exec.
@@ -64,13 +65,25 @@ def verify(
     allowed = decision.own | decision.eligible
     if facts.load:
         allowed = allowed.union(*(one.mask for one in probes if one.mask in choices))
-    return judge(probes, isolated, allowed, expected if decision.eligible else [], loops)
+    verdict = judge(probes, isolated, allowed, expected if decision.eligible else [], loops, own)
+    if entry.route.fault and entry.asks_for_a_place:
+        verdict.problems.insert(0, f"its engine's execs are not placed: {entry.cause}")
+    return verdict
 
 
 def judge(
-    probes: list[Probe], isolated: Cpus, allowed: Cpus, expected: list[Cpus], loops: list[Task]
+    probes: list[Probe],
+    isolated: Cpus,
+    allowed: Cpus,
+    expected: list[Cpus],
+    loops: list[Task],
+    own: set[int],
 ) -> Verdict:
-    """Pure. `expected` are the masks that the command may have; none if nothing is promised."""
+    """Pure. `expected` are the masks that the command may have; none if nothing is promised.
+
+    `own` are the container's threads, whose time counts on any CPU. Another loop may have left
+    the isolated CPUs meanwhile.
+    """
     total = tracer.Usage()
     for one in probes:
         for cpu, seconds in one.usage.seconds.items():
@@ -83,10 +96,9 @@ def judge(
     if expected and wrong:
         right = " or ".join(map(render, expected))
         problems.append(f"the command had CPUs {render(wrong[0])}, not {right}")
-    victims = [Victim(loop, _loss(probes, loop.pid)) for loop in loops]
-    victims = [victim for victim in victims if victim.loss.preemptions]
-    for victim in victims:
-        thread, loss = victim.thread, victim.loss
+    losses = {t: _loss(probes, t.pid, total.cpus if t.pid in own else isolated) for t in loops}
+    victims = {thread: loss for thread, loss in losses.items() if loss.preemptions}
+    for thread, loss in victims.items():
         problems.append(
             f"each exec took {1000 * loss.seconds / len(probes):.2f} ms from the busy thread "
             f"{quoted(thread.name)} ({thread.pid}) on CPU {thread.cpu}"
@@ -96,6 +108,7 @@ def judge(
     return Verdict(probes, total, allowed, trespass, victims, problems)
 
 
-def _loss(probes: list[Probe], tid: int) -> tracer.Loss:
-    losses = [one.usage.losses[tid] for one in probes if tid in one.usage.losses]
+def _loss(probes: list[Probe], tid: int, cpus: Cpus) -> tracer.Loss:
+    found = (one.usage.losses.get((tid, cpu)) for one in probes for cpu in cpus)
+    losses = [loss for loss in found if loss]
     return tracer.Loss(sum(one.preemptions for one in losses), sum(one.seconds for one in losses))

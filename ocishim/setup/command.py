@@ -1,7 +1,5 @@
 """The `ocishim` command of a node that has no package: a link to a launcher's own copy."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

@@ -18,21 +18,19 @@ import shlex
 import shutil
 import subprocess
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from ..core import argv
 from ..core.settings import DEFAULT_SOURCES, Settings
 from ..engines.containerd import distributions
 from ..errors import Refusal, quoted
-from ..inventory import discover
+from ..inventory import discover, route
 from ..launchers import atomic, launcher, tools
-from ..node import binary, files, procfs
+from ..node import binary, files
 from . import command, unshare
 
 PACKAGE = Path(__file__).parent.parent
-RETIRED = b"# ocishim is uninstalled. This stays for the containers that were started with it."
 _OPTIONS = (
     *("runtime", "python", "isolated_from", "isolated", "housekeeping", "shared_cpus"),
     *("default_transition", "default_exec_cpus", "deadline"),
@@ -48,23 +46,23 @@ def settings_for_runtime(name: str | None) -> Settings:
         name = discover.find_runtime(*search)
     elif "/" not in name:
         found = tools.programs(name, [folder for folders in search for folder in folders])
-        name = str(min(found, key=discover.is_ocishim, default=name))
+        name = str(min(found, key=launcher.is_ours, default=name))
     # Links are kept, so that the runtime can be upgraded by repointing one.
     path = Path(os.path.abspath(name))
     if not (path.is_file() and os.access(path, os.X_OK)):
         raise Refusal(f"the runtime {name} is not an executable file", "name runc or crun")
-    if discover.is_ocishim(path):
+    if launcher.is_ours(path):
         raise Refusal(f"the runtime {path} is ocishim itself", "name the real runc or crun")
     identity = binary.identify(str(path), [])
     if not identity.runtime.is_supported:
         hint = "use runc 1.1 or later, or crun 1.19 or later"
         raise Refusal(f"{path} is {identity.runtime}", hint)
-    return Settings(str(path), identity, size_and_mtime=binary.size_and_mtime(str(path)))
+    return Settings(str(path), identity)
 
 
 def install(settings: Settings, prefix: Path, name: str, python: str | None) -> launcher.Launcher:
     path, home = _layout(prefix, name)
-    if os.path.lexists(path) and not _is_ours(path):
+    if os.path.lexists(path) and not _is_installed(path):
         raise Refusal(f"{path} exists and is not an ocishim launcher", "choose another --name")
     if name in discover.STAND_INS and (
         name != settings.kind or settings.identity.runtime.is_wrapped
@@ -82,27 +80,27 @@ def install(settings: Settings, prefix: Path, name: str, python: str | None) -> 
     _check_same_kind(result)
     text = launcher.render(result, tools.find(python, tools.user_path()))
 
-    with _umask(0o022):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with atomic.locked(path.parent):
-            is_new = not library.exists()
-            previous = _library_in_use(path)
-            try:
-                _fill(library, sources, python)
-                atomic.replace(path, text, 0o755)
-            except BaseException:
-                if is_new:
-                    _remove_tree(library, prefix)
-                raise
-            atomic.replace(command.path_of(path), _command(python, library), 0o755)
-            _prune(home, library, previous)
+    os.umask(0o022)  # A rootless engine must be able to read all of it.
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic.locked(path.parent):
+        is_new = not library.exists()
+        old = launcher.read_if_any(path)
+        try:
+            _fill(library, sources, python)
+            atomic.replace(path, text, 0o755)
+        except BaseException:
+            if is_new:
+                _remove_tree(library, prefix)
+            raise
+        atomic.replace(command.path_of(path), _command(python, library), 0o755)
+        _prune(home, library, Path(old.library) if old else None)
     return result
 
 
 def refresh(old: launcher.Launcher) -> launcher.Launcher:
     """Install this ocishim in a launcher's place, with its options."""
-    settings, fresh = copy.copy(old.settings), settings_for_runtime(old.settings.runtime_path)
-    settings.identity, settings.size_and_mtime = fresh.identity, fresh.size_and_mtime
+    settings = copy.copy(old.settings)
+    settings.identity = settings_for_runtime(settings.runtime_path).identity
     settings.key = ""
     path = old.path.resolve()
     if path.parent.name != "bin":
@@ -124,8 +122,8 @@ def options_of(settings: Settings) -> dict[str, str]:
 def uninstall(prefix: Path, name: str, *, force: bool) -> int:
     """Return how many containers still need the launcher's path, which then stays."""
     path, _ = _layout(prefix, name)
-    users = 0 if force or not path.exists() else _count_users(path)
-    if os.path.lexists(path) and not _is_ours(path):
+    users = 0 if force or not path.exists() else route.count_monitors(path)
+    if os.path.lexists(path) and not _is_installed(path):
         raise Refusal(f"{path} is not an ocishim launcher", "check --prefix and --name")
     unshare.containers_of(path)
     if not users:
@@ -140,14 +138,15 @@ def retire(prefix: Path, name: str) -> None:
     path, home = _layout(prefix, name)
     if launcher.is_launcher(path):
         real = files.encode(shlex.quote(launcher.read(path).settings.runtime_path))
-        atomic.replace(path, b'#!/bin/sh\n%s\nexec %s "$@"\n' % (RETIRED, real), 0o755)
+        text = b'#!/bin/sh\n%s\nexec %s "$@"\n' % (launcher.RETIRED, real)
+        atomic.replace(path, text, 0o755)
     _remove_tree(home, prefix)
 
 
 def installed(prefix: Path) -> list[str]:
     """Return the names of the launchers under `prefix`, and of what is left of any."""
     names = {path.name for path in prefix.glob("lib/ocishim/*")}
-    return sorted(names | {path.name for path in prefix.glob("bin/*") if _is_ours(path)})
+    return sorted(names | {path.name for path in prefix.glob("bin/*") if _is_installed(path)})
 
 
 def package_files(package: Path = PACKAGE) -> dict[Path, bytes]:
@@ -171,17 +170,14 @@ def _layout(prefix: Path, name: str) -> tuple[Path, Path]:
     return prefix / "bin" / name, prefix / "lib" / "ocishim" / name
 
 
-def _is_ours(path: Path) -> bool:
-    return launcher.is_launcher(path) or launcher.head(path).split(b"\n")[1:2] == [RETIRED]
+def _is_installed(path: Path) -> bool:
+    return launcher.is_launcher(path) or launcher.is_retired(path)
 
 
 def _check_same_kind(new: launcher.Launcher) -> None:
     """runc and crun can't read each other's state, so a switch strands running containers."""
-    try:
-        old = launcher.read(new.path)
-    except Refusal:
-        return
-    if old.settings.kind != new.settings.kind and _count_users(new.path):
+    old = launcher.read_if_any(new.path)
+    if old and old.settings.kind != new.settings.kind and route.count_monitors(new.path):
         raise Refusal(
             f"{new.path} serves running {old.settings.kind} containers", "choose another --name"
         )
@@ -208,13 +204,6 @@ def _command(python: str, library: Path) -> bytes:
     return files.encode(f'#!/bin/sh\nexec {shlex.join(python_command(python, library))} "$@"\n')
 
 
-def _library_in_use(path: Path) -> Path | None:
-    try:
-        return Path(launcher.read(path).library)
-    except Refusal:
-        return None
-
-
 def _prune(home: Path, current: Path, previous: Path | None) -> None:
     """Keep the code that the replaced launcher used: a call may be on its way into it."""
     if previous != current:
@@ -232,26 +221,3 @@ def _remove_tree(path: Path, prefix: Path) -> None:
             break
         with suppress(OSError):
             parent.rmdir()
-
-
-def _count_users(path: Path) -> int:
-    """Count the monitors that will call `path` again to kill or delete their containers."""
-    count = 0
-    for pid in procfs.pids():
-        words = files.peek(f"/proc/{pid}/cmdline").split("\0")
-        program = os.path.basename(words[0])
-        if program.startswith("containerd-shim"):
-            # Its working directory is a bundle, where it has noted the runtime.
-            count += files.peek(f"/proc/{pid}/cwd/runtime") in (str(path), path.name)
-        elif program.startswith("conmon"):
-            count += str(path) in words
-    return count
-
-
-@contextmanager
-def _umask(mask: int) -> Iterator[None]:
-    old = os.umask(mask)
-    try:
-        yield
-    finally:
-        os.umask(old)

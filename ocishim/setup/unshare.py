@@ -4,14 +4,11 @@ Their updates will go straight to the runtime. That would leave their view of th
 before Linux 6.2 even an update to the same list would cost their threads their pins.
 """
 
-from __future__ import annotations
-
 from contextlib import suppress
 from pathlib import Path
 
 from ..core.unshared import Obstacle
-from ..errors import Refusal
-from ..inventory import discover
+from ..inventory import Inventory
 from ..launchers import launcher
 from ..launchers.launcher import Launcher
 from ..node import gather
@@ -23,20 +20,17 @@ from ..shim.update import PATIENCE
 
 
 def containers_of(path: Path) -> None:
-    with suppress(Refusal):  # A damaged launcher must not stand in the way of its removal.
-        going, host = launcher.read(path), Host()
-        for container in discover.containers(host, None):
-            if container.sharing().added and _is_served_by(container, going):
-                _withdraw(container, going)
-
-
-def _is_served_by(container: Container, going: Launcher) -> bool:
-    if (binary := container.containerd_binary()) is not None:
-        return discover.resolve(binary, discover.shim_path(container)) == going.path
-    # Other engines don't say, so this must be the only launcher that it can be.
-    others = (launcher.read(one) for one in discover.launchers(container.host) if one != going.path)
-    kinds = [one.settings.kind for one in others]
-    return container.kind == going.settings.kind and container.kind not in kinds
+    if not (going := launcher.read_if_any(path)):
+        return
+    node, kind = Inventory(Host()), going.settings.kind
+    others = [one for one in node.installed if not one.path.samefile(path)]
+    for entry in node.entries:
+        if entry.route.doubt:  # Then it must be the only launcher that it can be.
+            is_served = entry.container.kind == kind not in [one.settings.kind for one in others]
+        else:
+            is_served = bool(entry.route.launcher and entry.route.launcher.path.samefile(path))
+        if entry.shared and is_served:
+            _withdraw(entry.container, going)
 
 
 def _withdraw(container: Container, going: Launcher) -> None:

@@ -44,7 +44,7 @@ def save(notes: Notes, settings: Settings, facts: Facts, decision: Decision, rea
     outcome, runtime = decision.outcome, facts.runtime
     if not settings.key:
         return
-    if isinstance(outcome, Skip) and outcome.cause == PLAIN:
+    if decision.is_skipped_for(PLAIN):
         # runc may be, or come to be behind a wrapper, one that ignores a caller's own masks.
         if runtime.reads_affinity and (runtime.kind == "crun" or not runtime.is_wrapped):
             mtime = posix.stat(settings.runtime_path).st_mtime_ns
@@ -52,10 +52,7 @@ def save(notes: Notes, settings: Settings, facts: Facts, decision: Decision, rea
         else:
             notes.replace(PLAN, _note(settings, Reads()))
     elif reads.is_complete and _is_repeatable(facts, decision):
-        if isinstance(outcome, Skip):
-            notes.replace(PLAN, _note(settings, reads))
-        else:
-            notes.replace(PLAN, _note(settings, reads, outcome))
+        notes.replace(PLAN, _note(settings, reads, outcome if isinstance(outcome, Plan) else None))
 
 
 def _is_repeatable(facts: Facts, decision: Decision) -> bool:
@@ -98,7 +95,8 @@ def identify_runtime(notes: Notes, settings: Settings, reads: Reads) -> Runtime:
         known.append(Identity(runtime, noted["stamp"]))
     except (KeyError, TypeError, ValueError):
         pass
-    now = binary.identify(settings.runtime_path, known, reads)
+    now = binary.identify(settings.runtime_path, known)
+    reads.runtime_stamp = now.stamp
     if all(now.stamp != identity.stamp for identity in known):
         runtime = now.runtime
         noted = {"stamp": now.stamp, "version": runtime.version, "traits": list(runtime.traits)}
@@ -115,7 +113,7 @@ def _note(settings: Settings, reads: Reads, plan: Plan | None = None) -> str:
         field = f'"{spec.FIELD}":{spec.field(plan.initial, plan.final)},'
     lines = dict(reads.lines)
     # The launcher gets these two by other means.
-    stamp = reads.stamps.get(settings.runtime_path, "")
+    stamp = reads.runtime_stamp
     caller = lines.pop(f"{settings.sysroot}/proc/self/status", "")
     checks = [f"{path}\n{line}" for path, line in lines.items()]
     return "\n".join([settings.key, mask, field, variables, stamp, caller, *checks, "end\n"])

@@ -8,7 +8,7 @@ import sys
 from ..core import bundle, creation, quickjson
 from ..core.creation import Creation
 from ..core.quickjson import dig
-from ..core.request import BadAnnotation, Request, pod_has_transition, read_request
+from ..core.request import BadAnnotation, Request, is_pooled, pod_has_transition, read_request
 from ..core.settings import Settings
 from ..core.sharing import HOOK_ORDERS
 from ..cpulist import NO_CPUS, Cpus, render
@@ -16,10 +16,6 @@ from ..node import binary, child, files, gather, newcgroup
 from ..node.host import CGROUP_DIR, Host
 from . import log
 from .invocation import Invocation
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 S_IFMT, S_IFREG = 0o170000, 0o100000
 _RUN_HOOK = "import sys; sys.path.insert(0, sys.argv[1]); import ocishim.shim.hook as h; h.main()"
@@ -60,13 +56,15 @@ def prepare(invocation: Invocation, settings: Settings, state_dir: str) -> None:
 
 
 def _gather(
-    config: dict[str, Any], invocation: Invocation, settings: Settings, host: Host
+    config: quickjson.Object, invocation: Invocation, settings: Settings, host: Host
 ) -> creation.Facts | None:
     annotations = {key: value or "" for key, value in (config.get("annotations") or {}).items()}
     if not pod_has_transition(annotations, settings.default_transition):
         return None
+    cgroups_path = dig(config, "linux", "cgroupsPath") or ""
+    defaults = settings.default_transition, settings.default_exec_cpus
     try:
-        request = read_request(annotations, settings.default_transition, settings.default_exec_cpus)
+        request = read_request(annotations, *defaults, is_pooled(config, cgroups_path))
     except BadAnnotation:
         request = Request()  # Its execs will say so.
     machine = gather.machine(host, gather.sources(host, settings), NO_CPUS)
@@ -79,7 +77,7 @@ def _gather(
         runtime=binary.identify(settings.runtime_path, [settings.identity]).runtime,
         machine=machine,
         caller=gather.caller(host),
-        cgroup=newcgroup.foresee(host, invocation.call, dig(config, "linux", "cgroupsPath") or ""),
+        cgroup=newcgroup.foresee(host, invocation.call, cgroups_path),
         has_taskset=bool(files.program("taskset")),
     )
 

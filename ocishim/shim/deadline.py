@@ -1,7 +1,5 @@
 """A watchdog for `create`, `start` and detached `exec`. Its work is in `rescue`."""
 
-from __future__ import annotations
-
 import time
 
 from ..node import files, libc

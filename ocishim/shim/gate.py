@@ -116,10 +116,7 @@ class Gate:
         if procfs.descends_from(opener, call_pid) and (process := _find_process(opener)):
             self.placed = self._place(process)
             procfs.pin_threads(opener, self.plan.home)
-        try:
-            posix.write(self.group, event[16:20] + FAN_ALLOW.to_bytes(4, sys.byteorder))
-        except FileNotFoundError:  # The opener was killed while it waited.
-            pass
+        posix.write(self.group, event[16:20] + FAN_ALLOW.to_bytes(4, sys.byteorder))
         posix.close(fd)
 
     def _place(self, process: int) -> bool:

@@ -15,27 +15,20 @@ from .invocation import Invocation
 from .notes import Notes
 
 
-class Obstacle:
-    """A step that could not be taken. The exec must be decided anew without it."""
-
-    def __init__(self, step: str, reason: str) -> None:
-        self.step = step
-        self.reason = reason
-
-
 def apply(
     plan: Plan, facts: Facts, invocation: Invocation, container: Container, notes: Notes
-) -> Obstacle | None:
+) -> tuple[str, str] | None:
+    """Return any step that could not be taken, and why. The exec must then be decided anew."""
     host = container.host
     if plan.leaves_cpuset:
         try:
             files.write(f"{host.sysroot}{cgroup.mount(host, 'cpuset')}/cgroup.procs", "0")
         except OSError as error:
-            return Obstacle(LEAVE_CPUSET, str(error))
+            return (LEAVE_CPUSET, str(error))
         procfs.pin(0, facts.caller.mask)  # Kernels before 6.2 forgot it.
     if plan.initial and not _can_reach(plan.initial, facts.caller.mask):
         step = LEAVE_CPUSET if plan.leaves_cpuset else REACH
-        return Obstacle(step, "the kernel refuses the CPUs that the cpuset's files show")
+        return (step, "the kernel refuses the CPUs that the cpuset's files show")
     try:
         if plan.process_text:
             _hand_over_spec(plan, facts, invocation, container.bundle)
@@ -45,7 +38,7 @@ def apply(
             gate.arm(plan, facts, host, invocation, notes)
     except (ImportError, OSError) as error:
         needs = "fanotify" if plan.handoff == masks.GATE else "a file in memory"
-        return Obstacle(HAND_OFF, f"{facts.runtime} needs {needs} for that ({error})")
+        return (HAND_OFF, f"{facts.runtime} needs {needs} for that ({error})")
     invocation.mask = plan.runtime_mask
     return None
 

@@ -7,8 +7,6 @@ What belongs to one call comes in the environment, which hooks inherit from the 
 calls can use one bundle at once, and under a bare runtime this hook does nothing.
 """
 
-from __future__ import annotations
-
 import posix
 import sys
 

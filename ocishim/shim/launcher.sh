@@ -76,23 +76,23 @@ repeat_decision() {
 	read_note 2>/dev/null <"$_oci_state/ocishim.plan" || return
 	[ -n "$_oci_process$_oci_stamp" ] || exec "$_oci_runtime" "$@"
 	[ -f "$_oci_process" ] || return
-	if [ -z "$_oci_stamp" ]; then
-		_oci_spec=$(exec @CAT@ 2>/dev/null <"$_oci_process") || return
-	else # sh would read these a byte at a time.
-		_oci_spec=$(exec 2>/dev/null && stamp "$_oci_runtime" | @CAT@ -- - "$_oci_process" /proc/self/status)
-		case $_oci_spec in "$_oci_stamp$_oci_nl"*"$_oci_nl$_oci_caller$_oci_nl"*) ;; *) return ;; esac
-		_oci_spec=${_oci_spec#*"$_oci_nl"} && _oci_spec=${_oci_spec%Name:*} && _oci_spec=${_oci_spec%"$_oci_nl"}
-	fi
+	[ -z "$_oci_stamp" ] || [ "$(stamp "$_oci_runtime" 2>/dev/null)" = "$_oci_stamp" ] || return
+	# sh would read these a byte at a time. A long spec is left to Python, which has the limit.
+	_oci_spec=$(exec @HEAD@ -qc 262144 -- "$_oci_process" /proc/self/status 2>/dev/null)
+	case $_oci_spec in *"$_oci_caller$_oci_nl"*) [ ${#_oci_spec} -lt 65536 ] || return ;; *) return ;; esac
+	_oci_spec=${_oci_spec%Name:*}
 	case $_oci_spec in
 	*[Uu][Aa][Ff][Ff][Ii][Nn][Ii][Tt][Yy]\"* | *\\u00[4-7]*) return ;; # It may have its own masks.
 	*SCHED_DEADLINE*) return ;;
-	'{"'*'}') ;;
+	'{"'*'}' | '{"'*"}$_oci_nl") ;;
 	*) return ;;
 	esac
 	if [ -n "$_oci_env" ]; then
-		_oci_then=${_oci_spec%%\"env\":\[\"*} # The cut below takes time that is quadratic in this.
-		case $_oci_spec in "$_oci_then" | *OCISHIM_*) return ;; esac
-		[ ${#_oci_then} -lt 4096 ] && _oci_spec=$_oci_then\"env\":[$_oci_env${_oci_spec#*\"env\":\[} || return
+		# The cuts below take time that is quadratic in the text before the variables.
+		_oci_then=$_oci_spec && [ ${#_oci_then} -lt 4096 ] || _oci_then=$(printf %.4096s "$_oci_spec")
+		case $_oci_then in *\"env\":\[\"*) ;; *) return ;; esac
+		case $_oci_spec in *OCISHIM_*) return ;; esac
+		_oci_spec=${_oci_then%%\"env\":\[\"*}\"env\":[$_oci_env\"${_oci_spec#*\"env\":\[\"}
 	fi
 	if [ -n "$_oci_field$_oci_env" ]; then
 		[ -z "${LISTEN_FDS-}" ] && [ ! -e /proc/self/fd/9 ] && { command exec 9<<EOF; } 2>/dev/null || return

@@ -1,7 +1,5 @@
 """Messages in the runtime's log, in the form that its callers parse."""
 
-from __future__ import annotations
-
 import posix
 import time
 

@@ -10,14 +10,13 @@ import posix
 
 from ..core import argv, quickjson
 from ..core.argv import Call
-from ..core.decide import HOPELESS, Decision, Skip, decide
-from ..core.facts import Facts
+from ..core.decide import HOPELESS, decide
 from ..core.masks import Plan
 from ..core.request import BadAnnotation
 from ..core.settings import Settings
 from ..node import files
 from ..node.container import Container, default_root
-from ..node.gather import gather, isolated
+from ..node.gather import gather, isolated, request_of
 from ..node.host import Host
 from . import cache, handoff, specfile
 from .invocation import Invocation, Signals, original_environment
@@ -84,14 +83,15 @@ def _put_shared_cpus_right(container: Container, settings: Settings, notes: Note
     if not view.is_stale(container):
         return
     # While an update holds the lock, it sees to this itself.
-    if notes.lock(0):
+    lock = Notes(container.state_dir)
+    if lock.lock(0):
         from .shared import SharedCpus
 
         try:
             SharedCpus.of(container, notes, isolated(container.host, settings)).put_right()
         except Exception:  # The exec is placed all the same, and doctor reports what is left.
             pass
-        notes.unlock()
+    lock.close()
     container.host.reads.is_complete &= not view.is_stale(container)  # Or no exec would try again.
 
 
@@ -99,28 +99,23 @@ def _place(invocation: Invocation, container: Container, settings: Settings, not
     """Prepare `invocation` so that the exec lands where it should."""
     runtime = cache.identify_runtime(notes, settings, container.host.reads)
     process_text = specfile.read(invocation, runtime)
-    facts = gather(invocation.call, process_text, container, runtime, settings)
+    request = request_of(container, settings)
+    facts = gather(invocation.call, process_text, container, runtime, settings, request)
     cache.save_load(notes, facts)
     decision = decide(facts)
-    if isinstance(decision.outcome, Skip) and decision.outcome.cause == HOPELESS:
-        _refuse(notes, invocation.call, decision.outcome.reason)
+    if decision.is_skipped_for(HOPELESS):
+        _refuse(notes, invocation.call, decision.warning)
     # Each obstacle rules one step out, so this ends.
-    while obstacle := _apply(decision, facts, invocation, container, notes):
-        facts = facts.with_obstacle(obstacle.step, obstacle.reason)
+    while isinstance(plan := decision.outcome, Plan):
+        if not (obstacle := handoff.apply(plan, facts, invocation, container, notes)):
+            break
+        facts = facts.with_obstacle(*obstacle)
         decision = decide(facts)
 
     if decision.warning:
         _record(notes, invocation.call, decision.warning)
     else:
         cache.save(notes, settings, facts, decision, container.host.reads)
-
-
-def _apply(
-    decision: Decision, facts: Facts, invocation: Invocation, container: Container, notes: Notes
-) -> handoff.Obstacle | None:
-    if isinstance(decision.outcome, Plan):
-        return handoff.apply(decision.outcome, facts, invocation, container, notes)
-    return None
 
 
 def _parse(kind: str, args: list[str], environ: dict[bytes, bytes]) -> tuple[Call, str]:

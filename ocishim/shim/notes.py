@@ -39,11 +39,8 @@ class Notes:
         return self._make(text, mtime_ns, draft, name)
 
     def lock(self, seconds: float) -> bool:
-        """Return whether this call got the lock. It lasts until `unlock`, or the call's end."""
+        """Return whether this call got the lock. It lasts until `close`, or the call's end."""
         return files.lock(self.fd, seconds)
-
-    def unlock(self) -> None:
-        files.unlock(self.fd)
 
     def remove(self, name: str) -> None:
         try:

@@ -1,7 +1,5 @@
 """Ends a call that has passed its deadline, and all that it started."""
 
-from __future__ import annotations
-
 import os
 import signal
 import subprocess

@@ -3,8 +3,6 @@
 Ours is in memory and has no name, so it needs no room in /run and can't be left behind.
 """
 
-from __future__ import annotations
-
 import posix
 
 from ..core import quickjson

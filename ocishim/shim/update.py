@@ -1,7 +1,5 @@
 """`update`, for a container that was offered shared CPUs. Its caller knows nothing of those."""
 
-from __future__ import annotations
-
 import posix
 
 from ..core import creation, jsontext, quickjson, sharing

@@ -6,6 +6,8 @@ from ..support import busy, machines
 from ..support.scenes import traced_execs
 from .conftest import booted, modes_in_turn
 
+pytestmark = pytest.mark.long
+
 FROM_PARTITIONS = ("--isolated-from", "nohz_full,partition")
 
 

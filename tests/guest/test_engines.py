@@ -10,6 +10,8 @@ from ..support import busy, engines, machines, sharers
 from ..support.parts import RUNTIMES
 from .conftest import booted, in_turn
 
+pytestmark = pytest.mark.long
+
 DEADLINE = ("--deadline", "5")
 DEFAULT = ("--default-transition", "definitive")
 OFFER = ("--shared-cpus", "1")

@@ -91,6 +91,7 @@ class TestOldKernelV1(EveryKernel):
         assert plan["initial"] == plan["final"] == mask == "4"
 
 
+@pytest.mark.long
 class TestOldKernelV2(EveryKernel):
     machine = machines.OLD_KERNEL_V2
 
@@ -135,6 +136,7 @@ class TestOldKernelV2(EveryKernel):
         assert result == ({str(cpu)}, [cpu], [])
 
 
+@pytest.mark.long
 class TestNewestKernel(EveryKernel):
     machine = machines.NEWEST_KERNEL
 

@@ -1,5 +1,6 @@
-"""A node's life on a real cluster with containerd 2. The tests are its steps, in order.
+"""A node's life on a real cluster with containerd 2. A test is one step of that life.
 
+Each first takes the node through the steps before it, so any selection and order gives the same.
 The pod "definitive" owns CPUs 4-5, and is probed from the first release's install to the removal.
 """
 
@@ -7,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from ocishim.core.request import EXEC_CPUS, TRANSITION
+from ocishim.core.request import EXEC_CPUS, MODES, TRANSITION
 
 from ..conftest import require
 from ..support import cluster, images, machines, rollout
@@ -15,15 +16,22 @@ from ..support.guest import Guest
 from ..support.parts import CONTAINERDS, KUBERNETES, WORKLOADS
 from .conftest import PROBES
 
+pytestmark = pytest.mark.long
 UNTOUCHED = {"config.toml": cluster.CONTAINERD_CONFIG}
+STEPS = []
+
+
+def step(function):
+    STEPS.append(function)
+    return function
 
 
 @pytest.fixture(scope="module")
-def node(bed, release):
+def node(bed, first_release):
     """Return a way to call a function in the guest."""
     require(KUBERNETES)
     require(CONTAINERDS["2"])
-    archives, errors = images.build_all(bed, release), []
+    archives, errors = images.build_all(bed, first_release), []
     with (
         cluster.control_plane(bed.dir / "cluster") as (nic, access),
         Guest(replace(machines.KUBERNETES, nic=nic), bed) as guest,
@@ -41,6 +49,7 @@ def node(bed, release):
                 raise
 
         call(cluster.join, *access, archives)
+        call.first_release = first_release
         yield call
 
 
@@ -55,12 +64,14 @@ def assert_is_unharmed(node):
     assert node(rollout.failed_probes, "definitive") == []
 
 
-def test_pods_wait_for_a_node_with_the_handler(node, release):
-    assert rollout.apply_manifests(release) == "Unschedulable"
+@step
+def pods_wait_for_a_node_with_the_handler(node):
+    assert rollout.apply_manifests(node.first_release) == "Unschedulable"
     assert node(rollout.node_state)["library"] is False
 
 
-def test_the_first_release_prepares_a_selected_node(node):
+@step
+def the_first_release_prepares_a_selected_node(node):
     assert "# BEGIN ocishim" in node(rollout.select_node)["configs"]["config.toml"]
     cpuset = node(rollout.await_pods, "realtime")["realtime"]
     assert (cpuset, node(rollout.last_probe, "realtime")) == ("2-3", "2")
@@ -69,7 +80,8 @@ def test_the_first_release_prepares_a_selected_node(node):
     node(rollout.delete_pods, "realtime")
 
 
-def test_helm_takes_over(node):
+@step
+def helm_takes_over(node):
     before = node(rollout.node_state)
     values = ["install.sharedCpus=1", "admission.sharedNamespaces={default}", "watch.enabled=true"]
     rollout.chart("install", *values, flags=["--take-ownership", "--force-conflicts"])
@@ -81,14 +93,15 @@ def test_helm_takes_over(node):
     assert_is_unharmed(node)
 
 
-def test_the_installer_may_change_nothing_else_of_the_node(node):
+@step
+def the_installer_may_change_nothing_else_of_the_node(node):
     for patch in ({"metadata": {"labels": {"x": "y"}}}, {"spec": {"unschedulable": True}}):
         assert "only the label ocishim/ready" in node(rollout.patch_node_as_installer, patch)
 
 
-@pytest.mark.parametrize(
-    ("namespace", "notes", "reason"),
-    [
+@step
+def admission(node):
+    for namespace, notes, reason in [
         ("default", {TRANSITION: " Temporary", f"{EXEC_CPUS}/workload": "shared", "a": "b"}, ""),
         ("ocishim", {TRANSITION: "", EXEC_CPUS: "idle"}, ""),
         ("ocishim", {f"{EXEC_CPUS}/workload": "Shared"}, "may not ask for shared CPUs"),
@@ -96,14 +109,13 @@ def test_the_installer_may_change_nothing_else_of_the_node(node):
         ("default", {EXEC_CPUS: "definitive"}, "use first, last"),
         ("default", {"ocishim.exec-cpu": "idle"}, "no annotation ocishim.exec-cpu;"),
         ("default", {f"{TRANSITION}/workolad": "temporary"}, "a container of this pod"),
-    ],
-)
-def test_admission(node, namespace, notes, reason):
-    answer = node(rollout.admission, namespace, notes)
-    assert reason in answer and bool(answer) == bool(reason), answer
+    ]:
+        answer = node(rollout.admission, namespace, notes)
+        assert reason in answer and bool(answer) == bool(reason), answer
 
 
-def test_the_charts_watch_names_a_probe(node):
+@step
+def the_charts_watch_names_a_probe(node):
     pod = 'namespace="default",pod="definitive",container="workload"}'
     probe = f'cpu="4",kind="task",source="exec",name="sh",{pod}'
     text = node(rollout.metrics, probe, 'ocishim_doctor_findings{id="promise"')
@@ -112,7 +124,8 @@ def test_the_charts_watch_names_a_probe(node):
     assert 'severity="error"' not in text, text
 
 
-def test_an_upgrade_restarts_nothing(node):
+@step
+def an_upgrade_restarts_nothing(node):
     before = node(rollout.node_state)
     rollout.chart("upgrade", "image.tag=next", "watch.enabled=false")
     after = node(rollout.await_installer)
@@ -121,7 +134,8 @@ def test_an_upgrade_restarts_nothing(node):
     assert_is_unharmed(node)
 
 
-def test_a_busy_pod_and_a_kubelet_restart_while_the_installer_fails(node):
+@step
+def a_busy_pod_and_a_kubelet_restart_while_the_installer_fails(node):
     notes = {f"{EXEC_CPUS}/workload": "shared"}
     node(rollout.create_pod, "busy", "definitive", notes=notes, period=1)
     assert node(rollout.await_pods, "busy") == {"busy": "2-3"}
@@ -143,7 +157,8 @@ def test_a_busy_pod_and_a_kubelet_restart_while_the_installer_fails(node):
     node(rollout.delete_pods, "busy")
 
 
-def test_testpmd_polls_where_it_does_without_ocishim(node):
+@step
+def testpmd_polls_where_it_does_without_ocishim(node):
     require(WORKLOADS)
     bare, *_ = node(rollout.life_of_testpmd, "bare-dpdk", runtime_class=False, probes=0)
     ours, masks, touched = node(rollout.life_of_testpmd, "dpdk", runtime_class=True, probes=PROBES)
@@ -153,14 +168,16 @@ def test_testpmd_polls_where_it_does_without_ocishim(node):
     assert 1 in touched and touched <= {0, 1, 6}
 
 
-def test_an_unannotated_pod_is_untouched(node):
+@step
+def an_unannotated_pod_is_untouched(node):
     node(rollout.create_pod, "unannotated", None, cpus="300m", period=4)
     node(rollout.await_pods, "unannotated")
     assert node(rollout.next_probes, "unannotated", 2)[-1] == "0-3,6"
     node(rollout.delete_pods, "unannotated")
 
 
-def test_a_cpuset_that_the_cpu_manager_changes_is_followed(node):
+@step
+def a_cpuset_that_the_cpu_manager_changes_is_followed(node):
     """The shared pool has isolated CPUs until Guaranteed pods have taken the last of them."""
     node(rollout.create_pod, "shared", "definitive", cpus="300m")
     assert node(rollout.await_pods, "shared") == {"shared": "0-3,6"}
@@ -175,18 +192,23 @@ def right_mask(node, mode):
     return cpuset if mode == "temporary" else first(cpuset)
 
 
-def test_kubectl_exec_and_probes(node, mode):
-    mask = right_mask(node, mode)
-    assert rollout.kubectl_execs(mode) == [(mask, 3), (mask, 4)]
-    assert set(node(rollout.probes, mode)) == {mask}
+@step
+def kubectl_exec_and_probes(node):
+    for mode in MODES:
+        mask = right_mask(node, mode)
+        assert rollout.kubectl_execs(mode) == [(mask, 3), (mask, 4)]
+        assert set(node(rollout.probes, mode)) == {mask}
 
 
-def test_probes_pass_beside_real_time_loops(node, mode):
-    assert set(node(rollout.probes_beside_loops, mode, 3)) == {right_mask(node, mode)}
-    assert node(rollout.failed_probes, mode) == []
+@step
+def probes_pass_beside_real_time_loops(node):
+    for mode in MODES:
+        assert set(node(rollout.probes_beside_loops, mode, 3)) == {right_mask(node, mode)}
+        assert node(rollout.failed_probes, mode) == []
 
 
-def test_removal_waits_for_running_pods(node):
+@step
+def removal_waits_for_running_pods(node):
     node(rollout.delete_pods, "temporary")
     rollout.chart("upgrade", "state=absent", flags=["--force-conflicts"])
     assert "default/definitive" in node(rollout.await_event, "OcishimPodsRemain")
@@ -201,13 +223,15 @@ def test_removal_waits_for_running_pods(node):
     assert rollout.uninstall_chart() is False
 
 
-def test_probes_stall_without_ocishim(node):
+@step
+def probes_stall_without_ocishim(node):
     node(rollout.go_back_to_debians_runc)
     node(rollout.create_pod, "bare", "definitive", runtime_class=False, period=4)
     assert node(rollout.probe_stalls_beside_loops, "bare")
 
 
-def test_one_install_protects_a_node_that_has_no_python(node):
+@step
+def one_install_protects_a_node_that_has_no_python(node):
     node(rollout.hide_python)
     before = node(rollout.node_state)
     values = ["defaultHandler=true", "install.defaultTransition=definitive"]
@@ -223,7 +247,26 @@ def test_one_install_protects_a_node_that_has_no_python(node):
     assert set(node(rollout.probes_beside_loops, "plain", 2)) == {first(cpuset)}
 
 
-def test_an_uninstall_alone_leaves_what_running_pods_need(node):
+@step
+def an_uninstall_alone_leaves_what_running_pods_need(node):
     before = node(rollout.node_state)
     assert rollout.uninstall_chart() is True
     assert node(rollout.node_state) == before
+
+
+@pytest.fixture(scope="module")
+def failures():
+    """What each step that has been taken raised, or None."""
+    return {}
+
+
+@pytest.mark.parametrize("wanted", STEPS)
+def test_step(node, failures, wanted):
+    for one in STEPS[len(failures) : STEPS.index(wanted) + 1]:
+        try:
+            one(node)
+            failures[one] = None
+        except (Exception, pytest.fail.Exception) as error:
+            failures[one] = error
+    if failures[wanted]:
+        raise failures[wanted]

@@ -6,6 +6,8 @@ from ..support import machines
 from ..support.bed import run
 from .conftest import assert_shared_probes_answer, booted
 
+pytestmark = pytest.mark.long
+
 OFFER = ("--shared-cpus", "1")
 
 

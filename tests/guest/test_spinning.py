@@ -5,6 +5,7 @@ import pytest
 from ..support import busy, machines, scenes, sharers
 from .conftest import assert_shared_probes_answer, booted, modes_in_turn
 
+pytestmark = pytest.mark.long
 DEADLINE = ("--deadline", "12")
 OFFER = ("--shared-cpus", "0")
 runcs = pytest.mark.parametrize("runtime", ["old-runc", "new-runc"], indirect=True)

@@ -7,6 +7,8 @@ from ..support import intruders, machines, workloads
 from ..support.parts import WORKLOADS
 from .conftest import booted
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def guest(bed, packages):

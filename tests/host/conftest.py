@@ -15,6 +15,7 @@ from ocishim.node import procfs
 from ..conftest import require
 from ..support.bed import enter_private_mounts, reap, run
 from ..support.configs import Node
+from ..support.parts import descendants
 
 
 @pytest.fixture(scope="session")
@@ -63,5 +64,5 @@ def births(session_bed, private_mounts):
 
 def alive():
     """Return every live process that this one started or adopted."""
-    tasks = map(procfs.task, procfs.descendants(os.getpid()))
+    tasks = map(procfs.task, descendants(os.getpid()))
     return {task.pid for task in tasks if task and task.state != "Z"}

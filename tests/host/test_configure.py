@@ -103,10 +103,9 @@ def test_a_later_change_to_the_default_handler_is_copied(node):
     ],
     ids=["broken", "lost import", "no cri", "version 1", "kata"],
 )
-def test_where_it_cannot_be_sure_it_prints_what_to_add(node, text, reason):
+def test_where_it_cannot_be_sure_it_changes_nothing(node, text, reason):
     node.main.write_text(text)
-    advice = config.handlers(tomllib.loads(node.assert_refuses(reason)))
-    assert advice["ocishim"]["options"]["BinaryName"] == str(node.launcher)
+    node.assert_refuses(reason)
 
 
 def test_a_result_that_containerd_rejects_in_place_is_put_back(node, tmp_path):

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from ..support.bed import mask_of, run
+from ..support.bed import mask_of, ocishim, run
 from ..support.parts import wait_for
 
 ENV = {"CRI_O_EXTERNAL": "1", "PATH": "/usr/sbin:/usr/bin"}
@@ -69,3 +69,24 @@ def test_a_containers_life(bed, runtime, mode, expected):
         assert not box.state_dir.exists()
     finally:
         box.remove()
+
+
+@pytest.mark.parametrize("is_bare", [False, True])
+def test_every_command_asks_conmon_which_runtime_it_calls(bed, is_bare):
+    """CRI-O passes the annotations to every handler, and Podman needs no handler."""
+    box = bed.prepare("old-runc", "0-1", "definitive")
+    where = ["--json", "--root", box.root, "--launcher", box.launcher]
+    box.launcher = box.runtime if is_bare else box.launcher
+    try:
+        conmon(box, "init", "-b", box.bundle, "-u", box.id, "--exit-dir", box.bundle)
+        box.call("start", box.id)
+        listed, explained, examined, verified = (
+            ocishim(command, *where, *args, check=False).stdout
+            for command, *args in (["list"], ["explain", box.id], ["doctor"], ["verify", box.id])
+        )
+    finally:
+        box.remove()
+    (row,) = json.loads(listed)["containers"]
+    assert row["cpus"] == json.loads(explained)["cpus"] == ([] if is_bare else [1])
+    for report in (listed, explained, examined, verified):
+        assert (f"runs it with '{box.runtime}'" in report) == is_bare

@@ -107,12 +107,12 @@ def test_a_container_by_the_names_that_kubectl_shows(pod):
 def test_list(pod):
     du, _ = pod
     where = ["--root", du.root, "--launcher", du.launcher]
-    lines = [line.split(None, 4)[1:] for line in ocishim("list", *where).stdout.splitlines()]
+    lines = [line.split(None, 5)[1:] for line in ocishim("list", *where).stdout.splitlines()]
     assert lines[1:] == [
-        ["telco/ran/(pause)", "1", "definitive", "any CPU: no isolated CPU is in the cpuset"],
-        ["telco/ran/du", "0-1", "definitive", "1 (first)"],
-        ["telco/ran/log", "0", "-", "any CPU: no annotation has reached the runtime"],
-        ["telco/solo\\x1b[2J/only", "0-1", "temporary", "1 (first)"],
+        ["telco/ran/(pause)", "1", "-", "definitive", "any CPU: no isolated CPU is in the cpuset"],
+        ["telco/ran/du", "0-1", "-", "definitive", "1 (first)"],
+        ["telco/ran/log", "0", "-", "-", "any CPU: no annotation has reached the runtime"],
+        ["telco/solo\\x1b[2J/only", "0-1", "-", "temporary", "1 (first)"],
     ]
     row = json.loads(ocishim("list", "--json", *where).stdout)["containers"][1]
     assert row == {
@@ -121,6 +121,9 @@ def test_list(pod):
         "pod": "ran",
         "container": "du",
         "cpuset": "0-1",
+        "shared_cpus": [],
+        "owned_cpus": [],
+        "status": "placed",
         "transition": "definitive",
         "choice": "first",
         "acts_as": "first",

@@ -1,7 +1,6 @@
 """Configs as real nodes have them. tests/layouts holds the files."""
 
 import json
-import re
 import shutil
 import subprocess
 from contextlib import contextmanager
@@ -46,19 +45,19 @@ def test_the_handler_is_added(node, name):
 
 
 @on("2")
-def test_doctor_sees_a_key_that_hides_the_launcher(node, release):
+def test_doctor_sees_a_key_that_hides_the_launcher(node, first_release):
     node.lay_out("lower-case-keys.toml")
-    node.configure_as(release)
+    node.configure_as(first_release)
     assert node.findings()["handler-shadowed"]["severity"] == "error"
     node.configure()
     assert node.findings() == {}
 
 
 @on("2")
-def test_an_old_block_moves_out_of_another_tools_file(node, release):
+def test_an_old_block_moves_out_of_another_tools_file(node, first_release):
     node.lay_out("foreign-drop-in")
     before = node.files()
-    node.configure_as(release)
+    node.configure_as(first_release)
     assert "ocishim" in (node.folder / "conf.d/99-nvidia.toml").read_text()
     node.configure()
     after = node.files()
@@ -76,7 +75,7 @@ def test_naming_a_drop_in_means_its_main_config(node):
 @on("1.6", "2")
 def test_a_file_that_another_program_owns_is_left_alone(node):
     node.main.write_text("# Ansible managed\n" + SYSTEMD)
-    assert "BinaryName" in node.assert_refuses("another program generates or owns")
+    node.assert_refuses("another program generates or owns")
 
 
 @on("1.6", "1.7", "2")
@@ -93,19 +92,13 @@ def test_a_file_that_another_program_owns_is_left_alone(node):
     ],
     ids=["version 1", "no version", "inline", "lost default"],
 )
-def test_a_refusal_has_the_true_cause_and_a_block_that_works(node, text, cause):
+def test_a_refusal_has_the_true_cause(node, text, cause):
     node.lay_out(text) if text.endswith(".toml") else node.main.write_text(text)
-    before = node.handlers()
     result = node.configure("--dry-run", check=False)
     if node.version == "2" and cause == "no version line" and not result.returncode:
         assert_is_ours(node.round_trip()["ocishim"], node)  # It heeds such a file as it is.
         return
-    block = node.assert_refuses(cause)
-    kept = re.sub(r"(?m)^runtimes = .*\n", "", node.main.read_text())
-    node.main.write_text(kept + block)
-    after = node.handlers()
-    assert config.binary(after.pop("ocishim")) == str(node.launcher)
-    assert after.keys() == before.keys()
+    node.assert_refuses(cause)
 
 
 @on("1.6", "2")

@@ -28,7 +28,7 @@ def kill_helpers(pid):
     """Kill what a launcher that leads a session has started for itself, if anything."""
     tasks = filter(None, map(procfs.task, procfs.children(pid) + procfs.children(os.getpid())))
     ours = [t for t in tasks if t.session == pid != t.pid]
-    helpers = [t.pid for t in ours if t.name.startswith(("python", "ocishim", "cat", "stat"))]
+    helpers = [t.pid for t in ours if t.name.startswith(("python", "ocishim", "head", "stat"))]
     for helper in helpers:
         with suppress(ProcessLookupError):
             os.kill(helper, signal.SIGKILL)
@@ -47,6 +47,7 @@ def traces(box):
     return cgroups, marks, set(box.bundle.iterdir()), set(box.state_dir.glob("ocishim*"))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("runtime", "mode", "right"),
     [

@@ -147,3 +147,27 @@ def test_the_example_bundle(bed, tmp_path):
         assert mask_of(run(*call, "exec", name, "busybox", *SHOW_MASK).stdout) == "1"
     finally:
         run(*call, "delete", "--force", name)
+
+
+def test_verify_has_no_verdict_before_start_or_from_another_pid_namespace(bed, runtime):
+    box = bed.prepare(runtime, "0-1", "definitive")
+    try:
+        quiet = {"capture_output": False, "stdout": subprocess.DEVNULL}
+        box.call("create", "--bundle", box.bundle, box.id, **quiet)
+        result = verify(box, box.id)
+        assert (result.returncode, "has not been started" in result.stderr) == (2, True)
+        box.call("start", box.id)
+        for flags in (["-pf"], ["-pf", "--mount-proc"]):
+            result = run("unshare", *flags, *verify_command(box, box.id), cwd=CHECKOUT, check=False)
+            assert (result.returncode, b"pid namespace" in result.stderr) == (2, True)
+    finally:
+        box.remove()
+
+
+def test_an_edit_that_no_exec_loads_makes_no_launcher_stale(bed, tmp_path):
+    shutil.copytree(CHECKOUT / "ocishim", tmp_path / "ocishim")
+    for name, is_stale in (("noise/watch/who.py", False), ("core/decide.py", True)):
+        with open(tmp_path / "ocishim" / name, "a") as file:
+            file.write("# An edit.\n")
+        args = ("doctor", "--json", "--launcher", bed.launcher("old-runc"))
+        assert ("launcher-stale" in ocishim(*args, source=tmp_path, check=False).stdout) == is_stale

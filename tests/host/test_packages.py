@@ -49,10 +49,10 @@ def test_the_wheel_runs(packages):
 
 
 @pytest.mark.parametrize("kind", WAYS)
-def test_it_refreshes_a_launcher_and_leaves_it_working(packages, release, tmp_path, kind):
+def test_it_refreshes_a_launcher_and_leaves_it_working(packages, first_release, tmp_path, kind):
     install, remove = WAYS[kind]
     steps = f"""
-        (cd {release} && {PYTHON} -B -m ocishim install --deadline 30) >&2
+        (cd {first_release} && {PYTHON} -B -m ocishim install --deadline 30) >&2
         {install.format(packages[kind])} >&2
         ocishim install --show
         sed -n 2p /usr/local/bin/ocishim-runc | grep -o 'format [0-9]*'

@@ -40,16 +40,27 @@ class Node:
         return {one["id"]: one["problem"] for one in found if one["id"].startswith(kinds)}
 
 
-@pytest.mark.parametrize(("mode", "mask"), [("definitive", "1"), ("temporary", "0-1")])
-def test_a_node_from_install_to_uninstall(bed, runtime, release, tmp_path, mode, mask):
+@pytest.mark.parametrize(
+    ("runtime", "mode"),
+    [("old-runc", "temporary"), ("new-runc", "definitive"), ("crun", "temporary")],
+    indirect=["runtime"],
+)
+def test_a_node_from_install_to_uninstall(bed, runtime, first_release, tmp_path, mode, births):
+    def is_placed():
+        """The bare runtime gives the mask of `temporary` too, but starts it beside the caller."""
+        pid_file = box.bundle / "pid"
+        seen = box.probe("--pid-file", pid_file, prefix=("taskset", "-c", "0"))
+        return seen == mask and (mask == "1" or births.cpu_of_birth(int(pid_file.read_text())) == 1)
+
+    mask = "1" if mode == "definitive" else "0-1"
     node = Node(tmp_path, runtime)
-    node.install(source=release)
-    node.configure(source=release)
+    node.install(source=first_release)
+    node.configure(source=first_release)
     box = bed.prepare(runtime, "0-1", mode)
     box.launcher = node.launcher
     try:
         box.start()
-        assert box.masks() == {mask}
+        assert (box.masks(), is_placed()) == ({mask}, True)
 
         stale = f"{node.launcher} is from ocishim 0.1.0, not {__version__}"
         found = node.findings("--root", box.root)
@@ -62,14 +73,15 @@ def test_a_node_from_install_to_uninstall(bed, runtime, release, tmp_path, mode,
         report = json.loads(ocishim("verify", "--json", *where, box.id, check=False).stdout)
         assert {one["mask"] for one in report["execs"]} == {mask}
         # Without `isolcpus` the scheduler may move a command that has the whole cpuset.
-        assert report["verdict"] == "pass" or mode == "temporary"
+        moved = ["ran on or was queued for isolated CPU 0"] if mode == "temporary" else []
+        assert report["problems"] in ([], moved)
 
         upgrade, masks = threading.Thread(target=node.install), set()
         upgrade.start()
         while upgrade.is_alive():
             masks |= box.masks()
         assert launchers.read(node.launcher).version == __version__
-        assert (masks | box.masks(), box.logged()) == ({mask}, [])
+        assert (masks | box.masks(), is_placed(), box.logged()) == ({mask}, True, [])
         assert "restart containerd" in node.configure()
         assert node.findings("--root", box.root) == {}
         assert node.config.read_text().count("# BEGIN ocishim") == 1
@@ -83,20 +95,20 @@ def test_a_node_from_install_to_uninstall(bed, runtime, release, tmp_path, mode,
     assert {path.name for path in node.prefix.rglob("*")} == {"bin", "lib"}
 
 
-def test_removal_without_an_upgrade(release, tmp_path):
+def test_removal_without_an_upgrade(first_release, tmp_path):
     node = Node(tmp_path, "old-runc")
-    node.install(source=release)
-    node.configure(source=release)
+    node.install(source=first_release)
+    node.configure(source=first_release)
     node.configure("--undo")
     ocishim("uninstall", "--prefix", node.prefix)
     assert node.config.read_text() == CONFIG
     assert {path.name for path in node.prefix.rglob("*")} == {"bin", "lib"}
 
 
-def test_doctor_sees_a_truncated_pack(release, tmp_path):
+def test_doctor_sees_a_truncated_pack(first_release, tmp_path):
     """Launchers of format 1 load their modules from one file."""
     node = Node(tmp_path, "old-runc")
-    node.install(source=release)
+    node.install(source=first_release)
     (pack,) = Path(launchers.read(node.launcher).library).rglob("*.pack")
     pack.write_bytes(pack.read_bytes()[:200])
     assert "launcher-broken" in node.findings(is_sound=False)

@@ -16,7 +16,7 @@ from ocishim.node import procfs
 from ocishim.noise.watch import ledger, server
 
 from ..conftest import require
-from ..support.bed import in_pod, ocishim, run
+from ..support.bed import confinement, in_pod, ocishim, run
 from ..support.parts import (
     BUSYBOX,
     CHART,
@@ -249,6 +249,15 @@ def test_no_tracing_outlives_it(box, births):
     with watching(box), watching(box):
         assert len(instances()) == 6
     assert instances() == []
+
+
+def test_it_runs_in_a_pool_that_has_no_housekeeping_cpu(bed):
+    """As the chart's pod must with strict-cpu-reservation. Elsewhere that is a mistake."""
+    args = ("watch", "--isolated", "0", "--json", "--seconds", "0.5", "--listen", str(free_port()))
+    with confinement(f"besteffort-{bed.name}", "0") as prefix:
+        assert json.loads(ocishim(*args, prefix=prefix).stdout)["isolated"] == ""
+    with confinement(f"guaranteed-{bed.name}", "0") as prefix:
+        assert "only on the isolated CPU" in ocishim(*args, prefix=prefix, check=False).stderr
 
 
 def test_refusals(bed, tmp_path):

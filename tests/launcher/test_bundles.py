@@ -199,3 +199,23 @@ def test_a_deadline_task_gets_no_mask_while_the_kernel_would_refuse_it(node, whe
     seen = box.probe(text if where == "spec" else None)
     assert bool(seen.field) == (throttle == "-1")
     assert ("SCHED_DEADLINE" in str(box.explain()["unplaced"])) == (throttle != "-1")
+
+
+@pytest.mark.parametrize(
+    ("qos", "mode", "gets"),
+    [("burstable", None, False), ("burstable", "definitive", True), ("guaranteed", None, True)],
+)
+def test_a_default_gives_nothing_to_a_pool_that_is_all_isolated(node, qos, mode, gets):
+    box = node.container(node.launcher("crun 1.27", **DEFAULT), "1,4", mode, id=f"{qos}-c")
+    assert bool(box.probe(caller="0").field) == gets
+    config = json.loads((path := box.bundle / "config.json").read_text())
+    config["linux"]["cgroupsPath"], config["root"] = f"/kubepods/{qos}/pod/c", {"path": "."}
+    path.write_text(json.dumps(config))
+    create(box)
+    assert has_hook(path) == gets
+
+
+def test_an_update_keeps_the_shared_cpus_in_the_list(node):
+    box = sharer(node)
+    args = ["--root", str(node.root), "update", "--cpuset-cpus", "4", box.id]
+    assert box.call(args).args[-2] == "0,4"

@@ -97,15 +97,40 @@ def test_old_runc_gets_the_masks_in_config_json_whatever_the_bundle_is_called(no
     assert [box.probe().mask for _ in range(2)] == ["1", "1"]
 
 
-@pytest.mark.parametrize("indent", [None, 2])
-@pytest.mark.parametrize("end", ["", " "])
-def test_a_large_spec_in_any_layout(node, indent, end):
+@pytest.mark.parametrize(
+    ("shell", "locale"), [("sh", "C"), ("bash", "C"), ("bash", "C.UTF-8"), ("busybox sh", "C")]
+)
+@pytest.mark.parametrize("size", [60_000, 2_000_000])
+def test_a_large_spec_in_any_layout(node, shell, locale, size):
+    require(shutil.which(shell.split()[0]), shell)
+    box = node.container(node.launcher("crun 1.27"), "0,4-5", "definitive", "shared")
+    (box.state_dir / "ocishim.shared").write_text("offer=0 added=0\n")
+    field, ours = box.probe().field, ["OCISHIM_CPUS=4-5", "OCISHIM_SHARED_CPUS=0"]
+    # The limit on CPU time ends a shell that has gone quadratic.
+    options = {"shell": ["prlimit", "--cpu=1", *shell.split()], "env": {"LC_ALL": locale}}
+    for args, env in ((["é" * size], ["A=b"]), (["true"], ["A=" + "é" * size])):
+        spec = process_spec(args, env=env)
+        for style, end in (({"separators": (",", ":")}, ""), ({"indent": 2}, "\n")):
+            seen = box.probe(json.dumps(spec, ensure_ascii=False, **style) + end, **options)
+            assert seen.spec == {**spec, "env": ours + env, "execCPUAffinity": field}
+
+
+def test_a_spec_over_the_limit_goes_to_the_runtime_as_it_came(node):
     box = node.container(node.launcher("crun 1.27"), "1,4", "definitive")
     box.probe()
-    spec = process_spec(["true"], env=[f"V{n}=x" for n in range(60_000)])
-    # The limit on CPU time ends a shell that has gone quadratic.
-    seen = box.probe(json.dumps(spec, indent=indent) + end, shell=["prlimit", "--cpu=4"])
-    assert seen.spec == {**spec, "execCPUAffinity": {"initial": "1"}}
+    spec = process_spec(["x" * (9 << 20)])
+    assert box.probe(json.dumps(spec, separators=(",", ":"))).spec == spec
+    assert "over the limit" in box.explain()["unplaced"]["reason"]
+
+
+def test_idle_is_decided_anew_at_each_probe(node):
+    box = node.container(
+        node.launcher("crun 1.27", isolated=frozenset({0})), "0-1", "definitive", "idle"
+    )
+    assert box.probe().field == {"initial": "0"}
+    node.write(f"sys/fs/cgroup/{box.id}/cgroup.threads", "10")
+    node.write("proc/10/task/10/stat", "10 (poll) R" + " 0" * 50)
+    assert box.probe().field == {"initial": "1"}
 
 
 @pytest.mark.parametrize("way", ["in place", "by rename"])

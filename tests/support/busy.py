@@ -9,10 +9,10 @@ import time
 from contextlib import ExitStack, contextmanager
 
 from ocishim.node import files, procfs
-from ocishim.noise import tracer
 
+from . import tracer
 from .bed import in_pod, mask_of_pid, ocishim, run
-from .parts import BUSYBOX, PYTHON, wait_for
+from .parts import BUSYBOX, PYTHON, descendants, wait_for
 from .scenes import spinning
 
 # The kernel takes long to free this much memory, and holds the lock meanwhile.
@@ -148,7 +148,7 @@ def create_whose_hook_starves_in_its_execve(bed, runtime, options):
         config["hooks"] = {"createRuntime": [hook]}
 
     def started(word):
-        lines = {pid: files.peek(f"/proc/{pid}/cmdline") for pid in procfs.descendants(call.pid)}
+        lines = {pid: files.peek(f"/proc/{pid}/cmdline") for pid in descendants(call.pid)}
         return [pid for pid, line in lines.items() if line.startswith(f"{word}\0")]
 
     box = bed.prepare(runtime, "0-1", options=options, edit=edit)

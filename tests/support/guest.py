@@ -16,12 +16,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ocishim.noise.tracer import EVENTS
-from ocishim.noise.watch.feed import OF_CPUS, OF_LIVES
+from ocishim.noise.watch.events import OF_CPUS, OF_LIVES
 
 from . import scenes
 from .bed import run
-from .parts import BUSYBOX, CACHE, CHECKOUT, PYTHON
+from .parts import BUSYBOX, CACHE, CHECKOUT, PYTHON, WORKAROUNDS
+from .tracer import EVENTS
 
 MODULES = ("virtio_pci", "virtio_console", "virtio_net", "9pnet_virtio", "9p", "overlay", "veth")
 PR_SET_PDEATHSIG = 1
@@ -127,6 +127,7 @@ class Guest:
                     self._stop()
                     if not attempts_left:
                         raise
+                    WORKAROUNDS["boots of a guest that were repeated"] += 1
         except BaseException:
             self.__exit__()
             raise

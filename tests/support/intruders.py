@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ocishim.node import procfs
-from ocishim.noise import tracer
 
+from . import tracer
 from .bed import SHOW_MASK, in_pod, mask_of, polling, run
 from .busy import cpus_used, follow
 from .containerd import Containerd

@@ -6,29 +6,46 @@ import subprocess
 import time
 from collections import defaultdict
 from contextlib import ExitStack
-from statistics import mean, median
+from statistics import fmean, mean, stdev
 
 from ocishim import cpulist
-from ocishim.noise import tracer
 
-from . import nudge
+from . import nudge, tracer
 from .bed import polling, reap
 from .parts import MAIN_RUNTIMES
 
-# A cgroup move that closely follows another skips a wait of about 10 ms in the kernel.
-PAUSE = 0.06
+# A cgroup move that closely follows another skips a wait of about 10 ms in the kernel. That wait
+# ends on a timer tick, so after a pause of a fixed length it would hide or double a small cost.
+PAUSE = (0.04, 0.06)
 GUEST_OFFER = ("--shared-cpus", "0")
 
 
-def shuffled(cases, runs, measure):
-    """Return each case's median, from one run in which all cases take turns at random."""
-    order = list(cases) * runs
-    random.Random(1).shuffle(order)
+def shuffled(cases, runs, measure, weights=()):
+    """Return each case's samples, from one run in which all cases take turns at random."""
+    chance, weights = random.Random(1), dict(weights)
+    order = [key for key in cases for _ in range(runs * weights.get(key, 1))]
+    chance.shuffle(order)
     samples = defaultdict(list)
     for key in [*cases, *order]:
-        time.sleep(PAUSE)
+        time.sleep(chance.uniform(*PAUSE))
         samples[key].append(measure(cases[key]))
-    return {key: median(values[1:]) for key, values in samples.items()}
+    return {key: values[1:] for key, values in samples.items()}
+
+
+def typical(samples):
+    """The mean without the lowest and highest tenth. A median would jump by whole ticks."""
+    cut = len(samples) // 10
+    return fmean(sorted(samples)[cut : len(samples) - cut])
+
+
+def margin(bare, ours):
+    """Half the 95% interval of the difference, by a bootstrap."""
+    chance = random.Random(1)
+
+    def again(samples):
+        return typical(chance.choices(samples, k=len(samples)))
+
+    return 1.96 * stdev(again(ours) - again(bare) for _ in range(500))
 
 
 def milliseconds(command):
@@ -70,7 +87,7 @@ def measure_noise(bed, cpus, eligible, caller, runs):
             trace.start(["taskset", "-c", caller, *command], subprocess.DEVNULL).wait()
             return 1000 * trace.stop().seconds.get(eligible, 0)
 
-        return shuffled(cases, runs, on_eligible)
+        return {key: typical(ms) for key, ms in shuffled(cases, runs, on_eligible).items()}
 
 
 def measure_loss(bed, cpus, busy, runs):

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from ocishim.node import procfs
 
-from .parts import RUNTIMES
+from .parts import RUNTIMES, WORKAROUNDS, descendants
 
 
 def start():
@@ -21,11 +21,17 @@ def start():
 
 
 def _watch(done):
+    """Only one that has the same dead child at two looks is stuck."""
+    before = set()
     while not done.wait(1):
-        for pid in procfs.descendants(os.getpid()):
+        family = descendants(os.getpid())
+        now = {(procfs.parent(pid), pid) for pid in family if procfs.state(pid) == "Z"}
+        for parent, _ in now & before:
             with suppress(OSError):
-                if "Z" in map(procfs.state, procfs.children(pid)) and _is_affected(pid):
-                    os.kill(pid, signal.SIGCHLD)
+                if _is_affected(parent):
+                    os.kill(parent, signal.SIGCHLD)
+                    WORKAROUNDS["SIGCHLD for a runc 1.4.1 that had missed its command's end"] += 1
+        before = now
 
 
 def _is_affected(pid):

@@ -5,7 +5,10 @@ import shutil
 import socket
 import sys
 import time
+from collections import Counter
 from pathlib import Path
+
+from ocishim.node import procfs
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("OCISHIM_CACHE", "/var/cache/ocishim-dev"))
@@ -26,13 +29,19 @@ CONTAINERDS = {
     "1.7": CACHE / "containerd-1.7/usr/bin/containerd",
     "2": CACHE / "containerd-2/usr/bin/containerd",
 }
-RELEASES = {"format 1": "47f16b2"}
+FIRST_RELEASE = "47f16b2"  # Format 1.
 LAST_RELEASE = "e28502a"  # Format 2.
 WORKLOADS = CACHE / "workloads"
 KUBERNETES = CACHE / "kubernetes/bin"
 CHART = CHECKOUT / "examples/helm/ocishim"
 PROMETHEUS = CACHE / "prometheus/usr/bin"
+UNSTABLE = ("unstable-runc", "unstable-crun")
+WORKAROUNDS = Counter()  # For faults that are not ours. The report of each run gives the counts.
 MAIN_RUNTIMES = ("old-runc", "new-runc", "crun")
+
+
+def descendants(pid):
+    return procfs.with_descendants(procfs.children(pid))
 
 
 def free_port():

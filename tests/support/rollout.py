@@ -14,9 +14,8 @@ from ocishim import cpulist
 from ocishim.core.request import EXEC_CPUS
 from ocishim.launchers import launcher
 from ocishim.node import procfs
-from ocishim.noise import tracer
 
-from . import workloads
+from . import tracer, workloads
 from .bed import SHOW_MASK, annotations, mask_of, mask_of_pid, run
 from .busy import cpus_used, follow
 from .cluster import (

@@ -14,12 +14,11 @@ from pathlib import Path
 
 from ocishim import cpulist
 from ocishim.node import procfs
-from ocishim.noise import tracer
 from ocishim.shim import gate
 
-from . import spinner
+from . import spinner, tracer
 from .bed import CGROUPS, SHOW_MASK, confinement, mask_of, ocishim
-from .parts import IS_GUEST, wait_for
+from .parts import IS_GUEST, descendants, wait_for
 
 KTHREADD = 2
 _ANCHORS = ExitStack()
@@ -176,7 +175,7 @@ def _hangs(call):
     def verdict():
         if call.poll() is not None:
             return "ended"
-        threads = [tid for pid in procfs.descendants(call.pid) for tid in procfs.threads(pid)]
+        threads = [tid for pid in descendants(call.pid) for tid in procfs.threads(pid)]
         tasks = filter(None, map(procfs.task, threads))
         now = time.monotonic()
         starved = [task.pid for task in tasks if task.state == "R" and task.cpu in (2, 3)]

@@ -97,23 +97,25 @@ class StubNode(Sysroot):
             self._launchers[key] = install.install(settings, prefix, "launcher", str(python))
         return self._launchers[key]
 
-    def container(self, launcher, cpus, mode=None, choice=None, *, id=None, notes=(), **process):
-        box = StubBox(self, launcher, id or uuid.uuid4().hex[:12])
+    def container(
+        self, launcher, cpus, mode=None, choice=None, *, id=None, notes=(), pid=None, **process
+    ):
+        box, pid = StubBox(self, launcher, id or uuid.uuid4().hex[:12]), pid or os.getpid()
         notes = {**dict(notes), **annotations(mode, choice)}
         config = {"process": process_spec(["sleep"], **process), "annotations": notes}
         config["linux"] = {"resources": {"cpu": {"cpus": cpus}}}
         bundle = f"/run/bundles & more/{box.id}"
         self.write(f"{bundle}/config.json", json.dumps(config))
         self.set_cpus(box.id, cpus)
-        self.write(f"proc/{os.getpid()}/cgroup", f"0::/{box.id}")
+        self.write(f"proc/{pid}/cgroup", f"0::/{box.id}")
         if launcher.settings.kind == "crun":
-            status = {"pid": os.getpid(), "bundle": bundle, "cgroup-path": f"/{box.id}"}
+            status = {"pid": pid, "bundle": bundle, "cgroup-path": f"/{box.id}"}
             self.write(f"run/state/{box.id}/status", json.dumps(status))
             self.write(f"run/state/{box.id}/config.json", json.dumps(config))
         else:
             key, top = ("", "") if self.unified else ("cpuset", "/cpuset")
             labels = [f"{name}={value}" for name, value in [*notes.items(), ("bundle", bundle)]]
-            state = {"init_process_pid": os.getpid(), "config": {"labels": labels}}
+            state = {"init_process_pid": pid, "config": {"labels": labels}}
             state["cgroup_paths"] = {key: f"/sys/fs/cgroup{top}/{box.id}"}
             self.write(f"run/state/{box.id}/state.json", json.dumps(state).replace("&", "\\u0026"))
         return box

@@ -7,9 +7,8 @@ import time
 from contextlib import ExitStack, contextmanager
 
 from ocishim.node import procfs
-from ocishim.noise import tracer
 
-from . import spinner
+from . import spinner, tracer
 from .bed import in_pod, is_unified, mask_of_pid, run, with_cgroups
 from .busy import cpus_used, follow
 from .parts import WORKLOADS, wait_for

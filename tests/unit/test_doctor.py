@@ -151,7 +151,10 @@ QUIET = {
 @pytest.mark.parametrize(("id", "severity", "change"), FIRES, ids=[row[0] for row in FIRES])
 def test_fires(node, id, severity, change):
     change(node)
-    assert node.findings() == {id: severity}
+    found = node.findings()
+    if id in ("launcher-missing", "launcher-broken"):
+        assert found.pop("container-unknown") == "warning"
+    assert found == {id: severity}
 
 
 @pytest.mark.parametrize("case", QUIET)
@@ -305,3 +308,42 @@ def test_the_text_has_a_map_and_fits_80_columns(node):
     assert lines[3].split() == list("....ERII")
     assert max(map(len, lines)) <= 80
     assert lines[-1] == "The transition can't work here."
+
+
+def test_a_large_machines_interrupts(node):
+    header = " ".join(f"CPU{number}" for number in range(384))
+    rows = [f"{irq}: {f'{irq == 1999:>10d} ' * 384} PCI-MSIX eth0-{irq}" for irq in range(2000)]
+    assert node.write("proc/interrupts", "\n".join([header, *rows])).stat().st_size > 8 << 20
+    assert "eth0-1999" in finding(node, "irq-on-isolated")["problem"]
+
+
+def test_a_container_that_is_too_large_to_read_has_a_row_and_a_finding(node):
+    node.container("definitive", notes={"large": "x" * (9 << 20)})
+    assert node.findings() == {"container-unreadable": "warning"}
+    assert "any CPU" in listed(node) and "over the limit" in listed(node)
+
+
+def test_list_shows_own_and_shared_cpus_apart(node):
+    node.container("definitive", "shared", cpus="1,4-7")
+    node.write("run/containerd/runc/k8s.io/c/ocishim.shared", "offer=1 added=1")
+    assert listed(node).split()[2:] == ["4-7", "1", "definitive", "1", "(shared)"]
+
+
+@pytest.mark.parametrize(
+    ("qos", "shares", "variables", "is_alone", "owns"),
+    [
+        ("", 4096, [], True, True),
+        ("", 512, [], True, False),
+        ("burstable/", 4096, [], True, False),
+        ("burstable/", 2, ["DRA_CPUSET_0a1b=4-7"], True, True),
+        ("", 4096, [], False, False),
+    ],
+    ids=["exclusive", "a fraction", "burstable", "a DRA claim", "beside the pool"],
+)
+def test_a_pool_that_is_all_isolated_owns_nothing(node, qos, shares, variables, is_alone, owns):
+    node.container(None, cgroup=f"kubepods/{qos}pod/c")
+    config = {"process": {"env": variables}, "linux": {"resources": {"cpu": {"shares": shares}}}}
+    node.write("c/config.json", json.dumps(config))
+    if not is_alone:
+        node.container(None, cgroup="kubepods/besteffort/pod/other")
+    assert node.findings() == ({"container-unprotected": "warning"} if owns else {})

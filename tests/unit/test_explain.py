@@ -111,7 +111,7 @@ class TestMap:
     def test_256_cpus_fit_80_columns_with_or_without_colour(self, tmp_path):
         host = Host(str(Sysroot(tmp_path, cpus=256, threads=2).path))
         isolated = frozenset(range(256)) - {0, 1, 128, 129}
-        picture = cpumap.survey(host, isolated, frozenset({8, 9, 136, 137}), frozenset({8}))
+        picture = cpumap.read(host, isolated, frozenset({8, 9, 136, 137}), frozenset({8}))
         plain, coloured = picture.draw(colour=False), picture.draw(colour=True)
         lines = plain.splitlines()
         assert max(map(len, lines)) <= 80

@@ -72,6 +72,8 @@ def test_crun_is_given_only_what_its_own_c_library_survives(tmp_path, contents, 
     [
         ("1.5.1", "exec -g 5 c -- true", ["--", "true"], [5, 5]),
         ("1.5.0-rc.1+dev", "exec -g 5 c -- true", ["true"], [5]),
+        ("1.6.0", "exec -g 5 -- c -- true", ["--", "true"], [5]),
+        ("1.6.0", "exec -g 5 --cwd -- c -- true", ["true"], [5]),
         ("1.6.0", "exec --root /r -g 5 -g 6 c -- -- true", ["--", "true"], [5, 6]),
     ],
 )
@@ -84,3 +86,10 @@ def test_the_command_line_of_runcs_main_branch(version, line, args, groups):
         groups,
     )
     assert facts.call.value("root") == ("/r" if "--root" in line else "")
+
+
+@pytest.mark.parametrize(("version", "attached"), [("1.5.1", "A=x "), ("1.6.0", "A=x")])
+def test_runcs_main_branch_trims_a_value_that_is_attached_to_its_flag(version, attached):
+    args = ["exec", "--env=A=x ", "--env", "B=y ", "c", "true"]
+    facts = make_facts(f"runc {version}", cpuset={4}, isolated={4}, args=args)
+    assert json.loads(decide(facts).outcome.process_text)["env"] == [attached, "B=y "]

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from ocishim.cli.cpumap import CpuMap
 from ocishim.cli.watchtable import Picture
-from ocishim.noise.watch import feed, ledger, ring, who
+from ocishim.noise import feed, ring
+from ocishim.noise.watch import ledger, metrics, who
 from ocishim.noise.watch.commands import Command
 from ocishim.noise.watch.ledger import Ledger, Sum, Wait
 from ocishim.noise.watch.lineage import Call
@@ -136,3 +137,18 @@ def test_a_command_that_has_pinned_itself_is_the_workload_only_if_it_stays_busy(
     call.members -= ends
     book.settle((10 if ends else 60) * SECOND, bool)
     assert sum(row.ns for row in book.totals.values()) == call.isolated_ns == counted * SECOND
+
+
+def test_a_run_counts_once_however_many_turns_it_lasts():
+    book = new_ledger()
+    for start in (0, 100):
+        book.switched(start, CPU, "loop", False, 2, "agent")
+        for turn in (10, 20):
+            book.settle(start + turn, bool)
+        book.switched(start + 30, CPU, "agent", False, OWNER, "loop")
+    assert [(one.count, one.ns, one.longest) for one in book.totals.values()] == [(2, 60, 30)]
+
+
+def test_a_tenants_name_can_not_end_its_label():
+    lines = metrics._family("x", "", "name", {('a"}\\\n',): 1})
+    assert list(lines)[-1] == 'ocishim_x{name="a\\"}\\\\\\\\\\\\n"} 1\n'

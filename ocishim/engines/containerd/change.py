@@ -1,7 +1,5 @@
 """A planned change of containerd's config: its writing, its check in place, and its backups."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 

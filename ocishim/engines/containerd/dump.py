@@ -1,7 +1,5 @@
 """What containerd itself makes of a config."""
 
-from __future__ import annotations
-
 import os
 import re
 import subprocess

@@ -38,13 +38,13 @@ class Patch:
     overrides: dict[Key, object] = field(default_factory=dict)
 
     def applied_to(self, file: File) -> str:
-        tables, text = dict(self.tables), file.text
+        tables, text = self.tables, file.text
         default = ("plugins", self.plugin, "containerd", *self.default)
         # TOML can't open a table twice, so one that the file has is edited in place.
         in_place = bool(self.default) and dig(file.root, *default) is not None
-        for key, value in {} if in_place else self.overrides.items():
-            name = self.default[-1]
-            tables[name] = config.merge(tables.get(name, {}), config.nested(key, value))
+        if not in_place:
+            for key, value in self.overrides.items():
+                tables = config.merge(tables, config.nested((self.default[-1], *key), value))
         lines = block(self.name, tables, self.plugin, is_default=bool(self.default))
         text = with_block(text, lines)
         if in_place:
@@ -110,33 +110,21 @@ def sets_default(text: str, name: str) -> bool:
 
 def without_tables(file: File, name: str) -> str:
     """Take out a handler that has lost its marks, as to `containerd config migrate`."""
-    keys = (("plugins", plugin, "containerd", "runtimes", name) for plugin in config.CRI_NAMES)
-    return without_lines(file, [*keys])
-
-
-def without_lines(file: File, prefixes: list[Key]) -> str:
-    """Take out the headers and settings whose names start with one of these."""
+    ours = [("plugins", plugin, "containerd", "runtimes", name) for plugin in config.CRI_NAMES]
     known = [*file.document.headers.items(), *file.document.settings.items()]
-    cuts = [at for key, at in known if any(key[: len(one)] == one for one in prefixes)]
+    cuts = [at for key, at in known if key[:5] in ours]
     cuts.sort(key=lambda cut: cut.start)
     starts, stops = [0, *(cut.stop for cut in cuts)], [*(cut.start for cut in cuts), None]
     return "".join(file.text[start:stop] for start, stop in zip(starts, stops))
 
 
-def inline_table(file: File, key: Key) -> Key:
-    """Return the start of `key` that the file writes as `{...}`, to which TOML can add nothing."""
-    starts = (key[:length] for length in range(1, len(key)))
-    return next((start for start in starts if start in file.document.settings), ())
-
-
-def line_of(file: File, key: Key) -> int:
-    return file.text.count("\n", 0, file.document.settings[key].start) + 1
-
-
 def refuse_inline(file: File, key: Key) -> None:
-    if found := inline_table(file, key):
-        where = f"{file.path}, line {line_of(file, found)}"
-        raise Refusal(f"{where}: {found[-1]} is an inline table", "write it as [tables]")
+    """TOML can add nothing to a table that is written as `{...}`."""
+    for length in range(1, len(key)):
+        if setting := file.document.settings.get(key[:length]):
+            line = file.text.count("\n", 0, setting.start) + 1
+            problem = f"{file.path}, line {line}: {key[length - 1]} is an inline table"
+            raise Refusal(problem, "write it as [tables]")
 
 
 def new_file(first_line: str = "") -> str:
@@ -148,7 +136,8 @@ def is_empty_file_of_ours(text: str) -> bool:
 
 
 def with_version(text: str, version: int, *, is_new_file: bool) -> str:
-    line = f"version = {version}{_VERSION_NOTE}{_NEW_FILE_NOTE * is_new_file}{_newline(text)}"
+    note = _NEW_FILE_NOTE if is_new_file else ""
+    line = f"version = {version}{_VERSION_NOTE}{note}{_newline(text)}"
     start = int(text.startswith("\ufeff"))
     return text[:start] + line + text[start:]
 

@@ -1,7 +1,5 @@
 """Chooses the file for a handler: one that containerd heeds and no other program rewrites."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,18 +31,18 @@ def choose(setup: Setup, loaded: list[File], reading: Table, name: str) -> Place
             path = pattern.with_name(_drop_in_name(name))
             if "*" not in str(path) and "*" in pattern.name and config.fits(path, pattern):
                 return Place(path, path, _drop_in_start(setup, main, reading))
-    target = holder(loaded)
+    target = _holder(loaded)
     if dump.merges_files(reading) and target.path.name != _K0S_MERGED:
         target = main
     if is_generated(setup, target):
         return _source_of(setup, target, name)
     if target.is_foreign:
         problem = f"another program generates or owns {target.path}, which needs the handler"
-        raise Refusal(problem, "add the handler in that program's own settings")
+        raise Refusal(problem, "give that program the handler of examples/containerd.toml")
     return Place(target.path, target.path)
 
 
-def holder(loaded: list[File]) -> File:
+def _holder(loaded: list[File]) -> File:
     """Return the last file with a CRI table. In containerd 1.x that one replaces the others."""
     for file in reversed(loaded):
         if any(dig(file.root, "plugins", name) is not None for name in config.CRI_NAMES):

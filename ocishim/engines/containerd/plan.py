@@ -100,7 +100,7 @@ def remove(setup: Setup, name: str) -> Change:
     return configs.change(configs.texts, configs.reading)
 
 
-def patches(reading: Table, name: str, launcher: str, default: bool) -> list[edit.Patch]:
+def _patches(reading: Table, name: str, launcher: str, default: bool) -> list[edit.Patch]:
     """Return the ways to write the handler. Which one containerd heeds is for it to say."""
     model, key = config.default_handler(reading), config.default_key(reading)
     ours = {name: edit.handler(model, launcher)}
@@ -129,7 +129,7 @@ def _patched(
     edit.refuse_inline(output, (*config.cri_key(output.root), "runtimes", name))
     expected = _with_handler(configs.reading, name, launcher, default)
     differences = []
-    for patch in patches(configs.reading, name, launcher, default):
+    for patch in _patches(configs.reading, name, launcher, default):
         result = {**texts, **{one.path: patch.applied_to(one) for one in (output, source)}}
         try:
             if dump.same(reading := configs.read(result), expected):
@@ -168,7 +168,7 @@ def _check_model(setup: Setup, reading: Table, name: str) -> None:
         raise Refusal(problem, "add that handler, or name one that exists")
     if model.get("runtime_type") != config.SHIM:
         problem = f"the default handler's runtime_type is not {config.SHIM}, so it is no model"
-        raise Refusal(problem, "add the handler by hand")
+        raise Refusal(problem, "add the handler by hand, as in examples/containerd.toml")
 
 
 def _with_version(configs: _Configs, texts: Texts) -> Texts:
@@ -209,7 +209,7 @@ def _without(reading: Table, keys: list[Key]) -> Table:
 def _is_ours(root: Table, name: str) -> bool:
     options = config.handlers(root).get(name, {})
     paths = (Path(str(options["options"][k])) for k in config.spellings(options, "BinaryName"))
-    return any(path.name.startswith("ocishim") or launchers.is_launcher(path) for path in paths)
+    return any(map(launchers.is_ours, paths))
 
 
 def _difference(one: object, other: object) -> str:

@@ -3,8 +3,6 @@
 feed -> lineage (who is that task?) -> ledger (how long did it run, or wait?) -> a `Turn`
 """
 
-from __future__ import annotations
-
 import heapq
 import os
 import threading
@@ -15,30 +13,28 @@ from dataclasses import dataclass
 from itertools import repeat
 
 from ...cpulist import Cpus, render
-from ...doctor import launchers
 from ...errors import Refusal
 from ...inventory.busy import OnSharedCpu
 from ...node import files, libc, procfs
 from ...node.host import Host
 from .. import tracefs
+from ..feed import GAP, NOT_RUNNABLE, Feed
+from ..ring import Event
 from . import who
 from .commands import Commands
-from .feed import GAP, OF_CPUS, OF_LIVES, Feed
+from .containers import Containers
+from .events import OF_CPUS, OF_LIVES
 from .ledger import Ledger, Wait
 from .lineage import Call, Lineage
-from .residents import Residents
-from .ring import Event
 from .scope import Scope, Selection
 from .who import Label
 
 TURN_SECONDS = 0.5
 MOST_BUSY = 20
 LAG_SECONDS = 0.1  # Events wait this long, for the command line that belongs to them.
-_SURVEY_NS = 30 * 10**9  # For changes that no call of a runtime announces.
+_RESCAN_NS = 30 * 10**9  # For changes that no call of a runtime announces.
 _SHARED_NS = 10 * 10**9  # Shared CPUs are not traced, so busy threads there are looked for.
 PR_SET_THP_DISABLE = 41
-_KTHREADD = 2
-_NOT_RUNNABLE = 0xFF  # A task that was preempted has only a higher bit in its state.
 
 
 @dataclass(frozen=True)
@@ -54,8 +50,8 @@ class Watch:
     ) -> None:
         """The feeds are apart, so that a flood of switches costs no task its name."""
         self.scope, self._lives, self._cpus = scope, lives, cpus
-        self.residents = Residents(selection.root)
-        self.lineage = Lineage(self.residents, commands.of, self._look)
+        self.containers = Containers(selection.inventory)
+        self.lineage = Lineage(self.containers, commands.of, self._look)
         self.ledger = Ledger(self.lineage.identify)
         self.hangs = 0
         self.busy: list[tuple[Label, OnSharedCpu]] = []
@@ -63,7 +59,7 @@ class Watch:
         self._selection, self._commands = selection, commands
         self._has_looked = False
         self._shared_seen = 0
-        self.start = self.now = self._surveyed = self._follow()
+        self.start = self.now = self._scanned = self._follow()
 
     @property
     def hung(self) -> list[Wait]:
@@ -84,13 +80,13 @@ class Watch:
             cpus = zip(self._cpus.until(self.now), repeat(self._take_of_cpu))
             for event, take in heapq.merge(lives, cpus, key=lambda pair: pair[0][0]):
                 take(event)
-            self.ledger.settle(self.now, _is_runnable)
+            self.ledger.settle(self.now, lambda tid: procfs.state(tid) == "R")
             if is_last:
                 self.ledger.end_trials()
-            is_due = self.now > self._surveyed + _SURVEY_NS
+            is_due = self.now > self._scanned + _RESCAN_NS
             self.lineage.tidy(self.now, is_due)
             if is_due:
-                self._survey()
+                self._rescan()
             turn = Turn(self.lineage.ended, self.ledger.newly_hung, self._newly_busy(is_last))
             self.lineage.ended, self.ledger.newly_hung = [], []
             self.hangs += len(turn.hung)
@@ -101,7 +97,7 @@ class Watch:
             return []
         known = {thread.task.pid for _, thread in self.busy}
         self._shared_seen = self.now
-        self.busy = self.residents.busy_on_shared_cpus()[:MOST_BUSY]
+        self.busy = self.containers.busy_on_shared_cpus()[:MOST_BUSY]
         return [(label, thread) for label, thread in self.busy if thread.task.pid not in known]
 
     def _take_of_life(self, event: Event) -> None:
@@ -131,7 +127,7 @@ class Watch:
         elif name == GAP:
             ledger.skip(now, cpu)
         elif name == "sched_switch":
-            ledger.switched(now, cpu, values[0], not values[1] & _NOT_RUNNABLE, *values[2:])
+            ledger.switched(now, cpu, values[0], not values[1] & NOT_RUNNABLE, *values[2:])
         elif name.endswith("_exit"):
             ledger.resumed(now, cpu)
         else:
@@ -141,10 +137,10 @@ class Watch:
         """Once is enough for a turn, all of whose events are older than the look."""
         if not self._has_looked:
             self._has_looked = True
-            self.residents.refresh(self.scope.isolated)
+            self.containers.refresh(self.scope.isolated)
 
-    def _survey(self) -> None:
-        self._surveyed = self.now
+    def _rescan(self) -> None:
+        self._scanned = self.now
         if (scope := self._selection.scope()) != self.scope and scope.housekeeping:
             self.scope = scope
             self._follow()
@@ -152,17 +148,16 @@ class Watch:
 
     def _follow(self) -> int:
         """Return the time from which the scope is traced."""
-        scope, host = self.scope, Host()
+        scope = self.scope
         self.lineage.runtimes = scope.programs
-        self.lineage.launchers = frozenset(str(one.path) for one in scope.launchers)
-        self.residents.reconsider({one: launchers.runtime_of(host, one) for one in scope.launchers})
-        self.residents.refresh(scope.isolated)
+        self.containers.reconsider()
+        self.containers.refresh(scope.isolated)
         with tracefs.refusing():
             self._commands.follow(scope.programs, scope.housekeeping)
             for feed in (self._lives, self._cpus):
                 feed.follow(scope.isolated)
         start = time.monotonic_ns()
-        self.residents.refresh(scope.isolated)  # Any that came before the tracing began.
+        self.containers.refresh(scope.isolated)  # Any that came before the tracing began.
         self.ledger.follow(start, _runnable(scope.isolated))
         return start
 
@@ -174,8 +169,7 @@ def watching(selection: Selection, scope: Scope) -> Iterator[Watch]:
     libc.call("prctl", PR_SET_THP_DISABLE, 1, 0, 0, 0)
     size = max(32, min(256, 8192 // len(Host().present())))
     with tracefs.instances("watch", [size, size, 16]) as instances, ExitStack() as stack:
-        if not ((task := procfs.task(_KTHREADD)) and task.flags & procfs.PF_KTHREAD):
-            raise Refusal("/proc does not show the node's processes", "run it on the node itself")
+        tracefs.check_proc()
         with tracefs.refusing():
             lives = Feed(instances[0], OF_LIVES, Host().present(), stack)
             cpus = Feed(instances[1], OF_CPUS, Host().present(), stack)
@@ -198,10 +192,6 @@ def _runnable(cpus: Cpus) -> dict[int, list[tuple[int, str]]]:
     for task in sorted(ready, key=lambda task: task.priority):
         found[task.cpu].append((task.pid, task.name))
     return found
-
-
-def _is_runnable(tid: int) -> bool:
-    return procfs.state(tid) == "R"
 
 
 def _name(tid: int) -> str:

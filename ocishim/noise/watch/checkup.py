@@ -1,7 +1,5 @@
 """Runs doctor now and then, in a process of its own, so that its time and memory are not ours."""
 
-from __future__ import annotations
-
 import json
 import subprocess
 import sys

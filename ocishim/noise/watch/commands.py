@@ -3,8 +3,6 @@
 No event names the container of a call, nor the cgroup of a process that is cloned into one.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -7,12 +7,14 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from ...inventory import origin
+from ...launchers import launcher
 from ...node import files, procfs
 from . import who
 from .commands import Command
-from .residents import Resident, Residents
+from .containers import Containers, Watched
 from .who import TASK, Label, Who
 
 CLONE_THREAD, CLONE_INTO_CGROUP = 1 << 16, 1 << 33
@@ -27,7 +29,7 @@ class Call:
     start: int = 0  # 0 if it may be older than the watch.
     end: int = 0
     members: int = 0
-    resident: Resident | None = None
+    container: Watched | None = None
     has_launcher: bool = False
     program: str = ""  # What an exec runs, once it has got that far.
     result: str = ""
@@ -42,7 +44,7 @@ class Call:
 
     @property
     def label(self) -> Label:
-        return self.resident.label if self.resident else self.command.label
+        return self.container.label if self.container else self.command.label
 
 
 @dataclass(eq=False)
@@ -56,13 +58,12 @@ class Process:
 
 class Lineage:
     def __init__(
-        self, residents: Residents, command_of: Callable[[int], Command], look: Callable[[], None]
+        self, containers: Containers, command_of: Callable[[int], Command], look: Callable[[], None]
     ) -> None:
-        """`look` brings `residents` up to date."""
+        """`look` brings `containers` up to date."""
         self.runtimes: frozenset[str] = frozenset()  # Patterns of file names, launchers' too.
-        self.launchers: frozenset[str] = frozenset()
         self.ended: list[Call] = []
-        self._residents, self._command_of, self._look = residents, command_of, look
+        self._containers, self._command_of, self._look = containers, command_of, look
         self._hierarchy = _cpuset_line("self")[0]
         self._tasks: dict[int, Process] = {}
         self._dead: dict[int, Process] = {}
@@ -77,16 +78,16 @@ class Lineage:
         if process.is_kernel:
             return who.kthread(name), None
         if call := process.call:
-            one = call.resident
-            is_at_home = one and process.is_command and self._residents.owns(one, cpu)
+            one = call.container
+            is_at_home = one and process.is_command and self._containers.owns(one, cpu)
             if one and is_at_home and one.is_self_pinned(tid, cpu):
                 call.has_pinned_itself = True
                 if call.is_workload:
                     return None, None
             return Who(TASK, "exec" if call.is_exec else "runtime", name, call.label), call
-        if resident := self._residents.in_cgroup(process.cgroup):
-            is_owner = self._residents.owns(resident, cpu)
-            return None if is_owner else Who(TASK, "pod", name, resident.label), None
+        if container := self._containers.in_cgroup(process.cgroup):
+            is_owner = self._containers.owns(container, cpu)
+            return None if is_owner else Who(TASK, "pod", name, container.label), None
         return Who(TASK, "host" if process.cgroup else "unknown", name), None
 
     def born(self, cpu: int, parent: int, tid: int, flags: int) -> None:
@@ -98,7 +99,7 @@ class Lineage:
         if not flags & CLONE_THREAD:
             process = replace(process, has_known_past=bool(process.cgroup))
         if flags & CLONE_INTO_CGROUP:  # It joins with no event.
-            known = call and call.resident and call.resident.cpuset_dir
+            known = call and call.container and call.container.cpuset_dir
             self._join(process, known or _cpuset_line(tid)[1] or process.cgroup)
         self._tasks[tid] = process
 
@@ -111,19 +112,19 @@ class Lineage:
         if old_tid != pid:  # A thread takes the place of its leader, whose exit has been seen.
             self._tasks[pid] = self._tasks.pop(old_tid, process)
         process.is_kernel, name = False, os.path.basename(path)
-        resident = self._residents.in_cgroup(process.cgroup)
-        if not resident and any(fnmatchcase(name, pattern) for pattern in self.runtimes):
+        container = self._containers.in_cgroup(process.cgroup)
+        if not container and any(fnmatchcase(name, pattern) for pattern in self.runtimes):
             self._note_runtime(now, pid, process, path)
         if not (call := process.call) or path.startswith("/proc/"):  # That is `runc init`.
             return
-        if call.is_exec and resident and not call.program:
+        if call.is_exec and container and not call.program:
             call.program, process.is_command = path[:256], True
             self._judge(call)
         self._sight(process, cpu)
         if call.command.verb in ("create", "run", ""):
             self._find_container(call, process)
-            if call.resident and call.resident.pid == pid:  # The workload starts.
-                process.call, process.cgroup = None, call.resident.cpuset_dir
+            if call.container and call.container.pid == pid:  # The workload starts.
+                process.call, process.cgroup = None, call.container.cpuset_dir
 
     def exited(self, now: int, cpu: int | None, tid: int) -> None:
         if not (process := self._tasks.pop(tid, None)):
@@ -153,7 +154,7 @@ class Lineage:
             self._size = len(self._tasks)
 
     def _note_runtime(self, now: int, pid: int, process: Process, path: str) -> None:
-        is_launcher = path in self.launchers or "/ocishim-" in path[path.rfind("/") :]
+        is_launcher = launcher.is_launcher(Path(path))
         start = now if is_launcher or process.has_known_past else 0
         call = process.call = process.call or Call(Command(), start=start, members=1)
         call.has_launcher |= is_launcher
@@ -163,22 +164,22 @@ class Lineage:
 
     def _join(self, process: Process, path: str) -> None:
         process.cgroup = path
-        if (call := process.call) and not call.resident:
+        if (call := process.call) and not call.container:
             self._find_container(call, process)
 
     def _find_container(self, call: Call, process: Process) -> None:
         label, root = call.command.label, call.command.root
-        if not call.is_exec or not self._residents.called(label.id, root):
+        if not call.is_exec or not self._containers.called(label.id, root):
             self._look()
-        call.resident = self._residents.called(label.id, root) if label.id else call.resident
-        if not call.command.verb and (found := self._residents.in_cgroup(process.cgroup)):
+        call.container = self._containers.called(label.id, root) if label.id else call.container
+        if not call.command.verb and (found := self._containers.in_cgroup(process.cgroup)):
             verb = "create" if 0 < call.start <= found.born_ns else "exec"
-            call.resident, call.command = found, Command(verb, "", found.label)
+            call.container, call.command = found, Command(verb, "", found.label)
 
     def _judge(self, call: Call) -> None:
-        one = call.resident
-        if call.is_exec and call.start and one and one.is_steered and not call.result:
-            call.result = self._residents.result(one, bool(call.program), call.has_launcher)
+        one = call.container
+        if call.is_exec and call.start and one and one.asks_for_a_place and not call.result:
+            call.result = self._containers.result(one, bool(call.program), call.has_launcher)
 
     @staticmethod
     def _sight(process: Process, cpu: int | None) -> None:
@@ -202,9 +203,9 @@ class Lineage:
         if task.flags & procfs.PF_KTHREAD:
             return Process(is_kernel=True)
         process = Process(_cpuset_line(task.pid)[1])
-        resident = self._residents.in_cgroup(process.cgroup)
-        if resident and origin.is_of_exec(task.pid, resident.pid):
-            process.call = Call(Command("exec"), resident=resident)
+        container = self._containers.in_cgroup(process.cgroup)
+        if container and origin.is_of_exec(task.pid, container.pid):
+            process.call = Call(Command("exec"), container=container)
             process.is_command = not task.name.startswith("runc:")
         return process
 

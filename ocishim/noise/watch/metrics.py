@@ -1,7 +1,5 @@
 """A watch's state in Prometheus's text format. Its series are bounded by the number of CPUs."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -21,7 +19,7 @@ def text(watch: Watch, findings: Mapping[tuple[str, str], int]) -> bytes:
 
 
 def _lines(watch: Watch, findings: Mapping[tuple[str, str], int]) -> Iterator[str]:
-    residents, isolated = watch.residents, sorted(watch.scope.isolated)
+    containers, isolated = watch.containers, sorted(watch.scope.isolated)
     # Prometheus sees no increase in a series that starts above zero.
     totals = {(cpu, TASK, source): Sum() for cpu in isolated for source in TASK_SOURCES}
     totals |= watch.ledger.totals
@@ -47,7 +45,7 @@ def _lines(watch: Watch, findings: Mapping[tuple[str, str], int]) -> Iterator[st
         "cpu_owner",
         "The container that owns an isolated CPU.",
         f"cpu {_NAMES}",
-        {(cpu, *one.label[:3]): 1 for cpu, one in residents.owners.items()},
+        {(cpu, *one.label[:3]): 1 for cpu, one in containers.owners.items()},
     )
     yield from _family(
         "busy_on_shared_cpu",
@@ -59,12 +57,12 @@ def _lines(watch: Watch, findings: Mapping[tuple[str, str], int]) -> Iterator[st
         "execs_total",
         "Execs of steered containers.",
         "result",
-        {(result,): count for result, count in residents.results.items()},
+        {(result,): count for result, count in containers.results.items()},
     )
     yield from _family("doctor_findings", "Findings of ocishim doctor.", "id severity", findings)
     for name, meaning, value in [
         ("isolated_cpus", "CPUs that are followed.", len(isolated)),
-        ("unprotected_containers", "Owners whose execs are not placed.", residents.unprotected),
+        ("unprotected_containers", "Owners whose execs are not placed.", containers.unprotected),
         ("hung_tasks", "Intruders that have been waiting for over a second.", len(watch.hung)),
         ("hangs_total", "Such waits so far.", watch.hangs),
         ("trace_events_lost_total", "Events that were dropped in a flood.", watch.lost),

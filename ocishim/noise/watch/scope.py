@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-from ... import doctor
 from ...core import runtimes
+from ...core.request import is_pooled
 from ...cpulist import NO_CPUS, Cpus
-from ...errors import Refusal
-from ...inventory import discover
-from ...launchers import launcher
-from ...launchers.launcher import Launcher
+from ...inventory import Inventory
+from ...node import cgroup
 from ...node.host import Host
 
 
@@ -20,14 +17,8 @@ from ...node.host import Host
 class Scope:
     isolated: Cpus
     housekeeping: Cpus
-    heads: tuple[tuple[Path, bytes], ...]  # Of the launchers, which hold their options.
-    launchers: list[Launcher] = field(compare=False)
-
-    @property
-    def programs(self) -> frozenset[str]:
-        """Patterns for the file name of a runtime, or of what stands in for one."""
-        paths = (path for one in self.launchers for path in (one.path, one.settings.runtime_path))
-        return frozenset({*runtimes.OLDEST, "ocishim-*", *(Path(path).name for path in paths)})
+    programs: frozenset[str]  # Patterns for the file name of a runtime, or of a stand-in.
+    launchers: frozenset[tuple[Path, str]]  # Each with its key, which changes with its options.
 
 
 @dataclass(frozen=True)
@@ -39,12 +30,19 @@ class Selection:
     isolated: Cpus = NO_CPUS
     isolated_from: tuple[str, ...] | None = None
 
+    def inventory(self) -> Inventory:
+        return Inventory(Host(), self.root, self.launcher, self.isolated_from)
+
     def scope(self) -> Scope:
-        host, found = Host(), []
-        for path in [self.launcher] if self.launcher else discover.launchers(host):
-            with suppress(Refusal):  # doctor reports it.
-                found.append(launcher.read(path))
-        sources = doctor.sources(host, found, self.isolated_from)
+        node = self.inventory()
+        host, sources = node.host, node.sources(node.installed)
         isolated = self.isolated or NO_CPUS.union(*(source.cpus for source in sources))
-        heads = tuple((one.path, launcher.head(one.path)) for one in found)
-        return Scope(isolated & host.present(), host.present() - isolated, heads, found)
+        # With strict-cpu-reservation the kubelet's pool has no housekeeping CPU. The ordinary pods
+        # run on the isolated CPUs that no pod owns, and so must a watch that is one of them.
+        own = cgroup.own_cpuset(host)
+        if is_pooled({}, own) and (pool := cgroup.effective_cpus(host, own)) <= isolated:
+            isolated -= pool
+        paths = (path for one in node.installed for path in (one.path, one.settings.runtime_path))
+        programs = frozenset({*runtimes.OLDEST, "ocishim-*", *(Path(path).name for path in paths)})
+        keys = frozenset((one.path, one.settings.key) for one in node.installed)
+        return Scope(isolated & host.present(), host.present() - isolated, programs, keys)

@@ -3,8 +3,6 @@
 It never waits on a buffer: a waiter makes the CPU that writes the next event interrupt itself.
 """
 
-from __future__ import annotations
-
 import bisect
 import mmap
 import os
@@ -14,35 +12,16 @@ from contextlib import ExitStack
 from operator import itemgetter
 from pathlib import Path
 
-from ...cpulist import Cpus, render
-from ...node import files
-from .. import tracefs
-from . import ring
+from ..cpulist import Cpus, render
+from ..node import files
+from . import ring, tracefs
 from .ring import Event
 
 GAP = "gap"  # At each end of a time in which a CPU's events were lost.
 BYTES_A_TURN = 256 << 10  # About 10,000 events; the rest of a flood is dropped.
-VECTORS = ("local_timer", "reschedule", "call_function", "call_function_single", "irq_work")
+NOT_RUNNABLE = 0xFF  # In `prev_state`. A task that was preempted has only a higher bit.
 # Each event with its fields, and with those fields of which one must be an isolated CPU.
 Events = dict[str, tuple[str, str]]
-OF_LIVES: Events = {
-    "task/task_newtask": ("pid clone_flags", ""),
-    "sched/sched_process_exec": ("filename old_pid", ""),
-    "sched/sched_process_exit": ("", ""),
-    "cgroup/cgroup_attach_task": ("pid dst_root dst_path", ""),
-}
-OF_CPUS: Events = {
-    "sched/sched_switch": ("prev_comm prev_state next_pid next_comm", "CPU"),
-    "sched/sched_wakeup": ("pid comm target_cpu", "target_cpu"),
-    "sched/sched_wakeup_new": ("pid comm target_cpu", "target_cpu"),
-    "sched/sched_migrate_task": ("pid comm dest_cpu", "orig_cpu dest_cpu"),
-    "irq/irq_handler_entry": ("name", "CPU"),
-    "irq/irq_handler_exit": ("", "CPU"),
-    "irq/softirq_entry": ("vec", "CPU"),
-    "irq/softirq_exit": ("", "CPU"),
-    # Only x86 has these apart; elsewhere they are handlers too.
-    **{f"irq_vectors/{name}_{end}": ("", "CPU") for name in VECTORS for end in ("entry", "exit")},
-}
 _MOST_PAGES = (2 << 20) // mmap.PAGESIZE  # More than a buffer of the default size has.
 _LOSSES = re.compile(r"(?m)^(?:overrun|commit overrun|dropped events|read events): (\d+)")
 
@@ -112,10 +91,10 @@ class Feed:
             (folder / "enable").write_text("1")
         tracefs.configure(self._instance, {"tracing_on": "1"})
 
-    def until(self, now: int) -> list[Event]:
+    def until(self, now: int, room: int = BYTES_A_TURN) -> list[Event]:
         """Later events are held back, since another CPU's earlier ones may be unread."""
         full = [(buffer, pages) for buffer in self._buffers if (pages := buffer.pages())]
-        events, room = self._held, BYTES_A_TURN
+        events = self._held
         # The quiet CPUs go first, so that a flood on one costs the others nothing.
         for number, (buffer, pages) in enumerate(sorted(full, key=lambda one: len(one[1]))):
             kept = _newest(pages, room // (len(full) - number))

@@ -3,8 +3,6 @@
 In the text form a tenant could forge a line with a task's name, and the kernel would spend more.
 """
 
-from __future__ import annotations
-
 import re
 import struct
 from typing import Any

@@ -5,18 +5,17 @@ from __future__ import annotations
 import os
 import time
 from collections import Counter, deque
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ...core import sharing
 from ...core.masks import Plan
-from ...core.runtimes import Runtime
 from ...cpulist import NO_CPUS, Cpus
 from ...errors import Refusal
-from ...inventory import busy, discover, survey
+from ...inventory import Inventory, busy, discover
 from ...inventory.busy import OnSharedCpu
-from ...inventory.outlook import Outlook
-from ...launchers.launcher import Launcher
+from ...inventory.owners import Claim, owned
 from ...node import cgroup, files, procfs
 from ...node.container import Container
 from ...node.host import Host
@@ -30,16 +29,16 @@ _MARK_SECONDS = 60
 
 
 @dataclass(eq=False)
-class Resident:
+class Watched:
     state_dir: str
     pid: int
     label: Label
     cpuset_dir: str
     born_ns: int  # Its init is no younger than this.
-    cpuset: Cpus = NO_CPUS  # Without any shared CPUs.
+    claim: Claim = Claim()  # noqa: RUF009
     shared: Cpus = NO_CPUS
     exec_mask: Cpus = NO_CPUS  # What an exec's command starts with; none for `idle`.
-    is_steered: bool = False  # It asks for a place, whether or not its execs get that.
+    asks_for_a_place: bool = False
     is_protected: bool = False
     stamp: object = None
     gone: float = 0.0  # When it was first missed.
@@ -54,17 +53,16 @@ class Resident:
         mask = procfs.mask(tid)
         # `idle` gives each exec one CPU, and which one is not known.
         is_as_placed = mask == self.exec_mask if self.exec_mask else len(mask) == 1
-        return NO_CPUS < mask <= self.cpuset and not is_as_placed
+        return NO_CPUS < mask <= self.claim.cpus and not is_as_placed
 
 
-class Residents:
-    def __init__(self, root: str | None) -> None:
-        self.runtimes: dict[Launcher, Runtime | None] = {}
-        self.owners: dict[int, Resident] = {}
+class Containers:
+    def __init__(self, inventory: Callable[[], Inventory]) -> None:
+        self.owners: dict[int, Watched] = {}
         self.results = Counter(dict.fromkeys(RESULTS, 0))
-        self._root = root
-        self._all: list[Resident] = []  # The newest first.
-        self._by_leaf: dict[str, list[Resident]] = {}
+        self._inventory = inventory
+        self._all: list[Watched] = []  # The newest first.
+        self._by_leaf: dict[str, list[Watched]] = {}
         self._is_first = True
 
     @property
@@ -79,11 +77,11 @@ class Residents:
             for thread in busy.on_shared_cpus(host, one.cpuset_dir, one.pid, one.shared)
         ]
 
-    def owns(self, one: Resident, cpu: int) -> bool:
+    def owns(self, one: Watched, cpu: int) -> bool:
         is_recent = one.owned.get(cpu, float("-inf")) > time.monotonic() - _GRACE_SECONDS
         return self.owners.get(cpu) is one or is_recent
 
-    def in_cgroup(self, path: str) -> Resident | None:
+    def in_cgroup(self, path: str) -> Watched | None:
         """In a cgroup namespace, paths start with `..` in place of their first names."""
         names = [name for name in path.split("/") if name not in ("", "..")]
         while names:
@@ -93,25 +91,24 @@ class Residents:
             names.pop()
         return None
 
-    def called(self, id: str, root: str) -> Resident | None:
+    def called(self, id: str, root: str) -> Watched | None:
         found = [one for one in self._all if one.label.id == id]
         exact = [one for one in found if one.state_dir == os.path.normpath(f"{root}/{id}")]
         return next(iter(exact or found), None)
 
-    def reconsider(self, runtimes: dict[Launcher, Runtime | None]) -> None:
-        self.runtimes = runtimes
+    def reconsider(self) -> None:
         for one in self._all:
             one.stamp = None
 
     def refresh(self, isolated: Cpus) -> None:
         """Read only the containers that have changed; all of them would take a second."""
-        host, now = Host(), time.monotonic()
+        node, now = self._inventory(), time.monotonic()
         known, found = {one.state_dir: one for one in reversed(self._all)}, set()
-        for path in map(str, discover.state_dirs(host, self._root)):
+        for path in map(str, discover.state_dirs(node.host, node.root)):
             with suppress(OSError, ValueError, Refusal):  # It is being created or deleted.
                 one = known.get(path)
-                is_same = one and one.stamp == _stamp(host, one)
-                found.add(one if one and is_same else self._read(path, one, host))
+                is_same = one and one.stamp == _stamp(node.host, one)
+                found.add(one if one and is_same else self._read(path, one, node))
         for one in self._all:
             one.gone = 0.0 if one in found else one.gone or now
         self._all = [one for one in self._all if not one.gone or one.gone > now - _GRACE_SECONDS]
@@ -122,7 +119,7 @@ class Residents:
         self._share_out([one for one in found if procfs.is_alive(one.pid)], isolated, now)
         self._is_first = False
 
-    def result(self, one: Resident, has_started: bool, has_launcher: bool) -> str:
+    def result(self, one: Watched, has_started: bool, has_launcher: bool) -> str:
         """Pair an exec with a mark that its launcher has left, and count it if there is none."""
         self._read_marks(one)
         for wanted in [UNPLACED] if has_started else [DEADLINE, REFUSED, UNPLACED]:
@@ -134,33 +131,32 @@ class Residents:
         self.results[result] += 1
         return result
 
-    def _read(self, path: str, old: Resident | None, host: Host) -> Resident:
-        entry = survey.entry(container := Container(path, Host()), self.runtimes)
+    def _read(self, path: str, old: Watched | None, node: Inventory) -> Watched:
+        entry = node.entry(container := Container(path, node.host))
         one = old
         if not one or one.pid != container.pid:
             label = Label.of(container.id, container.annotations)
-            one = Resident(path, container.pid, label, container.cpuset_dir, _birth(container.pid))
+            one = Watched(path, container.pid, label, container.cpuset_dir, _birth(container.pid))
             self._all.insert(0, one)
-        one.shared = container.sharing().added
-        one.cpuset = NO_CPUS if entry.pod.is_pause else entry.cpuset - one.shared
-        plan = entry.ahead.decision.outcome if isinstance(entry.ahead, Outlook) else None
+        one.shared, one.claim = container.sharing().added, Claim.of(entry)
+        plan = entry.decision.outcome
         one.exec_mask = plan.result if isinstance(plan, Plan) and entry.cpus else entry.cpuset
-        if isinstance(entry.ahead, Outlook) and entry.ahead.facts.load:
+        if entry.facts.load:
             one.exec_mask = NO_CPUS
-        one.is_steered = not isinstance(entry.ahead, Outlook) or entry.ahead.is_steered
-        one.is_protected = bool(entry.cpus)
-        one.stamp = _stamp(host, one)
+        one.asks_for_a_place, one.is_protected = entry.asks_for_a_place, bool(entry.cpus)
+        one.stamp = _stamp(node.host, one)
         return one
 
-    def _share_out(self, live: list[Resident], isolated: Cpus, now: float) -> None:
+    def _share_out(self, live: list[Watched], isolated: Cpus, now: float) -> None:
         for cpu, one in self.owners.items():
             one.owned[cpu] = now
+        found = owned({one: one.claim for one in live}, isolated)
         # Where owners overlap, the smaller cpuset wins, and then the older container.
-        ranked = sorted(survey.owners(live, isolated), key=lambda o: (len(o.cpuset), o.born_ns))
-        self.owners = {cpu: one for one in reversed(ranked) for cpu in one.cpuset & isolated}
+        ranked = sorted(found, key=lambda one: (len(one.claim.cpus), one.born_ns))
+        self.owners = {cpu: one for one in reversed(ranked) for cpu in found[one]}
 
-    def _read_marks(self, one: Resident) -> None:
-        if not one.is_steered:
+    def _read_marks(self, one: Watched) -> None:
+        if not one.asks_for_a_place:
             return
         for name in (record.TALLY, record.FAILURES):
             with suppress(OSError), open(f"{one.state_dir}/{name}", "rb") as tally:
@@ -182,8 +178,8 @@ def _birth(pid: int) -> int:
     return now - (time.clock_gettime_ns(time.CLOCK_BOOTTIME) - since_boot)
 
 
-def _stamp(host: Host, one: Resident) -> object:
+def _stamp(host: Host, one: Watched) -> object:
     state = f"{one.state_dir}/state.json"
     stamp = files.stamp(state if files.exists(state) else f"{one.state_dir}/status")
-    shared = files.peek(f"{one.state_dir}/{sharing.NOTE}") if one.is_steered else ""
+    shared = files.peek(f"{one.state_dir}/{sharing.NOTE}") if one.asks_for_a_place else ""
     return stamp, shared, cgroup.effective_cpus(host, one.cpuset_dir)

@@ -1,0 +1,115 @@
+"""Which program an engine really calls for a container's execs, and whether that is ocishim."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+
+from ..core import runtimes
+from ..errors import Refusal, quoted
+from ..launchers import launcher
+from ..launchers.launcher import Launcher
+from ..launchers.tools import SYSTEM_PATH, absolute_folders
+from ..node import binary, files, procfs
+from ..node.container import Container
+from ..node.host import Host
+
+_CONMON_ENGINES = {"cri-o": "CRI-O", "libpod": "Podman"}
+
+
+@dataclass(frozen=True)
+class Route:
+    """With neither a fault nor a doubt, execs pass through ocishim."""
+
+    engine: str = ""  # Empty if none monitors the container.
+    program: Path | None = None  # What the engine calls.
+    launcher: Launcher | None = None  # With a doubt, the likeliest one.
+    fault: str = ""  # Why they do not.
+    doubt: str = ""  # Why there is no telling.
+
+
+def of(container: Container) -> Route:
+    host, monitor = container.host, _monitor(container)
+    bundle = f"{host.sysroot}{container.bundle}"
+    if container.bundle and files.exists(f"{bundle}/runtime"):
+        engine = "Docker" if Path(bundle).parent.name == "moby" else "containerd"
+        name = files.peek(f"{bundle}/runtime") or "runc"
+    elif name := _conmons_runtime(host, monitor):
+        manager = container.annotations.get("io.container.manager", "")
+        engine = _CONMON_ENGINES.get(manager, "conmon")
+    else:
+        return Route(doubt="no engine monitors it, so an exec may come through any program")
+
+    called = resolve(host, name, _search_path(host, monitor))
+    route, words = Route(engine, called), f"{engine} runs it with {quoted(name, 256)}"
+    program = launcher.behind(called, host.sysroot)
+    if launcher.is_launcher(program):
+        try:
+            return replace(route, launcher=launcher.read(program))
+        except Refusal as error:
+            return replace(route, doubt=error.problem)
+    if launcher.is_command(program):
+        return route
+    if not program.is_file():
+        if not host.sysroot:
+            return replace(route, fault=f"{words}, which does not exist")
+        if program.name not in runtimes.OLDEST:  # A sosreport has no programs in it.
+            return replace(route, doubt=f"{words}, which the sysroot lacks")
+    elif _is_wrapper(str(program), files.stamp(str(program))):
+        return replace(route, doubt=f"{words}, a wrapper that may or may not call ocishim")
+    return replace(route, fault=f"{words}, not through ocishim")
+
+
+def resolve(host: Host, name: str, folders: list[str] = SYSTEM_PATH) -> Path:
+    """Return the file that an engine runs for a name or path in its config."""
+    paths = [Path(host.sysroot + os.path.join(folder, name)) for folder in folders]
+    # A sosreport has lost the files' modes.
+    runnable = (p for p in paths if os.path.isfile(p) and (host.sysroot or os.access(p, os.X_OK)))
+    return next(runnable, paths[0])
+
+
+def _search_path(host: Host, monitor: int) -> list[str]:
+    """Return the PATH on which a monitor looks for the runtime, at each call."""
+    environ = host.fixed(f"/proc/{monitor}/environ").split("\0")
+    path = next((one[5:] for one in environ if one.startswith("PATH=")), "")
+    return absolute_folders(path) or SYSTEM_PATH
+
+
+def count_monitors(program: Path) -> int:
+    """Count those that will call `program` again, to kill or delete their containers."""
+    host, count = Host(), 0
+    for pid in procfs.pids():
+        if host.fixed(f"/proc/{pid}/comm").startswith("containerd-shim"):
+            # Its working directory is a bundle, where it has noted the runtime.
+            name = host.fixed(f"/proc/{pid}/cwd/runtime") or "runc"
+        else:
+            name = _conmons_runtime(host, pid)
+        if name and resolve(host, name, _search_path(host, pid)).resolve() == program.resolve():
+            count += 1
+    return count
+
+
+@lru_cache
+def _is_wrapper(path: str, stamp: str) -> bool:
+    return runtimes.DIRECT not in binary.traits(path)
+
+
+def _monitor(container: Container) -> int:
+    """containerd's shim and conmon are subreapers, so init is their child."""
+    parent = container.host.line(f"/proc/{container.pid}/status", "PPid:").strip()
+    return int(parent) if parent.isdigit() else 0
+
+
+def _conmons_runtime(host: Host, pid: int) -> str:
+    """Return the runtime that a conmon or conmon-rs was given; nothing for another process."""
+    if not host.fixed(f"/proc/{pid}/comm").startswith("conmon"):
+        return ""
+    words = host.fixed(f"/proc/{pid}/cmdline").split("\0")
+    for word, following in zip(words, words[1:]):
+        if word in ("-r", "--runtime"):
+            return following
+        if word.startswith("--runtime="):
+            return word.partition("=")[2]
+    return ""

@@ -1,0 +1,61 @@
+"""Single cases of the one decision, which real runtimes otherwise show only to root."""
+
+import json
+from itertools import combinations
+
+import pytest
+
+from ocishim.core.decide import HOPELESS, OWN_AFFINITY, decide
+from ocishim.core.load import Load
+
+from ..support.facts import make_facts
+
+OWNER = {"cpuset": {4, 5}, "isolated": {4, 5}}
+
+
+def test_only_runc_finds_an_affinity_in_config_json_by_itself():
+    process = {"execCPUAffinity": {"initial": "5"}}
+    runc, crun = (
+        decide(make_facts(version, **OWNER, config_process=process))
+        for version in ("runc 1.4.1", "crun 1.27")
+    )
+    assert (runc.outcome.cause, crun.outcome.initial) == (OWN_AFFINITY, {5})
+
+
+@pytest.mark.parametrize("is_hopeless", [False, True])
+def test_idle_refuses_only_an_exec_that_would_hang(is_hopeless):
+    facts = make_facts("runc 1.4.1", **OWNER, choice="idle")
+    facts.load = Load({4: frozenset(), 5: frozenset()})
+    facts.load.is_hopeless = is_hopeless
+    assert decide(facts).is_skipped_for(HOPELESS) == is_hopeless
+
+
+@pytest.mark.parametrize("version", ["runc 1.4.1", "crun 1.27"])
+def test_an_exec_by_flags_keeps_its_user(version):
+    args, process = ["exec", "--user", "7:8", "c", "true"], {"user": {"uid": 0, "gid": 0}}
+    facts = make_facts(version, **OWNER, args=args, config_process=process)
+    assert json.loads(decide(facts).outcome.process_text)["user"] == {"uid": 7, "gid": 8}
+
+
+# The gravest first. CPU 4 has the sibling 6.
+HARMS = [
+    lambda load: setattr(load, "realtime", {4}),
+    lambda load: setattr(load, "own", {4}),
+    lambda load: setattr(load, "running", load.running | {4}),
+    lambda load: load.shares.update({4: 0.25}),
+    lambda load: setattr(load, "running", load.running | {6}),
+    lambda load: load.shares.update({6: 0.25}),
+]
+
+
+@pytest.mark.parametrize("rank", range(len(HARMS)))
+def test_each_harm_outweighs_all_lesser_ones(rank):
+    def harm(changes):
+        load = Load({4: frozenset({6})})
+        for change in changes:
+            change(load)
+        return load.harm()[4]
+
+    lesser = HARMS[rank + 1 :]
+    sets = (some for count in range(len(lesser) + 1) for some in combinations(lesser, count))
+    assert harm([HARMS[rank]]) > max(map(harm, sets))
