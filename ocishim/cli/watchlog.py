@@ -45,7 +45,7 @@ class Log:
             self._print("lost", [{"time": _clock(self.watch.now), "events": self.watch.lost}])
 
     def _newcomers(self) -> list[Record]:
-        """Name each intruder once. An exec has its own line, if its container is steered."""
+        """Name each intruder once. An exec has its own line, if its container asks for a place."""
         rows = self.watch.ledger.rows
         self.named &= rows.keys()
         new = [key for key in rows if key not in self.named] if len(rows) > len(self.named) else []

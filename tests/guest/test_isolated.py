@@ -72,6 +72,7 @@ class TestOldKernelV1(EveryKernel):
     def test_the_right_mask_and_no_trespass(self, guest, bed, runtime, mode, caller):
         assert_placed(guest, bed, runtime, mode, caller)
 
+    @pytest.mark.long
     @cores_in_turn
     def test_testpmd(self, guest, bed, runtime, cores):
         assert_testpmd_polls_as_it_does_bare(guest, bed, runtime, cores, OFFER)
@@ -199,6 +200,7 @@ class TestNewKernel(EveryKernel):
         report = json.loads(result.stdout)
         assert (report["ok"], report["isolated"]) == (True, "4-7")
 
+    @pytest.mark.long
     @pytest.mark.parametrize("runtime", ["new-runc"], indirect=True)
     def test_generated_execs(self, guest, bed, runtime):
         assert_no_difference(guest, bed, runtime, seeds=2)

@@ -29,6 +29,7 @@ def test_generated_creates_and_updates(bed, runtime):
     assert shared >= 5
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("runtime", "lists"),
     [("old-runc", ["0"]), ("crun", ["0"]), ("new-runc", ["0-1", "0"]), ("crun", ["0", "0-1"])],

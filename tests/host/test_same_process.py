@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import select
 import shlex
 import socket
 import subprocess
@@ -182,12 +183,21 @@ class TestProcessFile:
         assert mask_of(box.call("exec", "-p", fifo, box.id, check=False).stdout) == "1"
 
     def test_a_pipe_that_stays_open(self, box):
-        reader, writer = os.pipe()
-        os.write(writer, json.dumps(process_spec(PORTRAIT)).encode())
-        result = box.call("exec", "-p", f"/dev/fd/{reader}", box.id, pass_fds=[reader], check=False)
-        os.close(reader)
-        os.close(writer)
-        assert mask_of(result.stdout) == "1"
+        """runc stops reading at the end of the object, and crun at the end of the file."""
+
+        def call(via, patience):
+            reader, writer = os.pipe()
+            os.write(writer, json.dumps(process_spec(PORTRAIT)).encode())
+            command = box.argv("exec", "-p", f"/dev/fd/{reader}", box.id, via=via)
+            with subprocess.Popen(command, pass_fds=[reader], stdout=subprocess.PIPE) as process:
+                has_waited = not select.select([process.stdout], [], [], patience)[0]
+                os.close(reader)
+                os.close(writer)
+                return has_waited, mask_of(process.communicate()[0])
+
+        waits = box.runtime.name == "crun"
+        assert call(box.runtime, 1 if waits else 30)[0] == waits
+        assert call(box.launcher, 1 if waits else 30) == (waits, "1")
 
     def test_one_that_the_runtime_rejects(self, box):
         box.probe()

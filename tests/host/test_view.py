@@ -64,6 +64,8 @@ def test_in_a_user_namespace(bed, runtime):
         config["linux"]["namespaces"].append({"type": "user"})
         for kind in ("uidMappings", "gidMappings"):
             config["linux"][kind] = [{"containerID": 0, "hostID": 200000, "size": 65536}]
+        # The kernel mounts no new proc for a user who has a file bound over the old one.
+        config["mounts"][0].update(source="/proc", type="bind", options=["rbind"])
 
     with shared(bed, runtime, then=edit) as box:
         read = box.call("exec", box.id, "sh", "-c", f"{TO_OWN_CPUSET}; cat cpuset.cpus").stdout

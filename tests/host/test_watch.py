@@ -254,10 +254,11 @@ def test_no_tracing_outlives_it(box, births):
 def test_it_runs_in_a_pool_that_has_no_housekeeping_cpu(bed):
     """As the chart's pod must with strict-cpu-reservation. Elsewhere that is a mistake."""
     args = ("watch", "--isolated", "0", "--json", "--seconds", "0.5", "--listen", str(free_port()))
-    with confinement(f"besteffort-{bed.name}", "0") as prefix:
-        assert json.loads(ocishim(*args, prefix=prefix).stdout)["isolated"] == ""
-    with confinement(f"guaranteed-{bed.name}", "0") as prefix:
-        assert "only on the isolated CPU" in ocishim(*args, prefix=prefix, check=False).stderr
+    with confinement(f"pool-{bed.name}", "0") as prefix:
+        as_a_pod = ["env", "KUBERNETES_SERVICE_HOST=192.0.2.1", *prefix]
+        assert json.loads(ocishim(*args, prefix=as_a_pod).stdout)["isolated"] == ""
+        result = ocishim(*args, prefix=["env", "-i", *prefix], check=False)
+        assert "only on the isolated CPU" in result.stderr
 
 
 def test_refusals(bed, tmp_path):

@@ -102,8 +102,9 @@ def spinning(cpus, cgroup_dir=None, *, starve=True):
     limit = "-1\n" if starve or servers.exists() else "500000\n"
     if throttle.read_text() != limit:  # Once a fair server is off, a write may be EBUSY.
         throttle.write_text(limit)
-    for cpu in cpulist.parse(cpus) if starve and servers.exists() else ():
-        (servers / f"cpu{cpu}/runtime").write_text("0")
+    if servers.exists():
+        for cpu in cpulist.parse(cpus):
+            (servers / f"cpu{cpu}/runtime").write_text("0" if starve else "50000000")
     if cgroup_dir:
         _await_rest(cgroup_dir)
     loops = []

@@ -55,7 +55,7 @@ def _lines(watch: Watch, findings: Mapping[tuple[str, str], int]) -> Iterator[st
     )
     yield from _family(
         "execs_total",
-        "Execs of steered containers.",
+        "Execs of containers that ask for a place.",
         "result",
         {(result,): count for result, count in containers.results.items()},
     )

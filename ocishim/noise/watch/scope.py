@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...core import runtimes
-from ...core.request import is_pooled
 from ...cpulist import NO_CPUS, Cpus
 from ...inventory import Inventory
-from ...node import cgroup
+from ...node import procfs
 from ...node.host import Host
 
 
@@ -37,11 +37,10 @@ class Selection:
         node = self.inventory()
         host, sources = node.host, node.sources(node.installed)
         isolated = self.isolated or NO_CPUS.union(*(source.cpus for source in sources))
-        # With strict-cpu-reservation the kubelet's pool has no housekeeping CPU. The ordinary pods
-        # run on the isolated CPUs that no pod owns, and so must a watch that is one of them.
-        own = cgroup.own_cpuset(host)
-        if is_pooled({}, own) and (pool := cgroup.effective_cpus(host, own)) <= isolated:
-            isolated -= pool
+        # With strict-cpu-reservation no pod has a housekeeping CPU. The ordinary ones run on the
+        # isolated CPUs that no pod owns, and so must a watch that is one of them.
+        if "KUBERNETES_SERVICE_HOST" in os.environ and procfs.mask(0) <= isolated:
+            isolated -= procfs.mask(0)
         paths = (path for one in node.installed for path in (one.path, one.settings.runtime_path))
         programs = frozenset({*runtimes.OLDEST, "ocishim-*", *(Path(path).name for path in paths)})
         keys = frozenset((one.path, one.settings.key) for one in node.installed)
