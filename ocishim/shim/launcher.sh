@@ -77,18 +77,17 @@ repeat_decision() {
 	[ -n "$_oci_process$_oci_stamp" ] || exec "$_oci_runtime" "$@"
 	[ -f "$_oci_process" ] || return
 	[ -z "$_oci_stamp" ] || [ "$(stamp "$_oci_runtime" 2>/dev/null)" = "$_oci_stamp" ] || return
-	# sh would read these a byte at a time. A long spec is left to Python, which has the limit.
+	# sh would read these a byte at a time. A long spec is left to Python.
 	_oci_spec=$(exec @HEAD@ -qc 262144 -- "$_oci_process" /proc/self/status 2>/dev/null)
-	case $_oci_spec in *"$_oci_caller$_oci_nl"*) [ ${#_oci_spec} -lt 65536 ] || return ;; *) return ;; esac
+	case $_oci_spec in *"$_oci_caller$_oci_nl"*) [ ${#_oci_spec} -lt 65536 ] ;; *) false ;; esac || return
 	_oci_spec=${_oci_spec%Name:*}
 	case $_oci_spec in
-	*[Uu][Aa][Ff][Ff][Ii][Nn][Ii][Tt][Yy]\"* | *\\u00[4-7]*) return ;; # It may have its own masks.
-	*SCHED_DEADLINE*) return ;;
+	*[Uu][Aa][Ff][Ff][Ii][Nn][Ii][Tt][Yy]\"* | *\\u00[4-7]* | *SCHED_DEADLINE*) return ;; # Python's to judge.
 	'{"'*'}' | '{"'*"}$_oci_nl") ;;
 	*) return ;;
 	esac
 	if [ -n "$_oci_env" ]; then
-		# The cuts below take time that is quadratic in the text before the variables.
+		# The cuts below are quadratic in the text before "env".
 		_oci_then=$_oci_spec && [ ${#_oci_then} -lt 4096 ] || _oci_then=$(printf %.4096s "$_oci_spec")
 		case $_oci_then in *\"env\":\[\"*) ;; *) return ;; esac
 		case $_oci_spec in *OCISHIM_*) return ;; esac
