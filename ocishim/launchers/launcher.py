@@ -100,8 +100,10 @@ def is_ours(path: Path, sysroot: str = "") -> bool:
         return path.name.startswith("ocishim")
     if is_launcher(path) or is_retired(path) or is_command(path):
         return True
-    named = re.findall(rb"/[\w./+-]+", text) if text.startswith(b"#!") else []
-    return any(is_launcher(Path(sysroot + files.decode(one))) for one in named)
+    words = re.findall(rb"/[\w./+-]+", text) if text.startswith(b"#!") else []
+    named = (Path(sysroot + files.decode(word)) for word in words)
+    # A wrapper may name a launcher that is about to be installed.
+    return any(one.name in ("ocishim-runc", "ocishim-crun") or is_launcher(one) for one in named)
 
 
 def read(path: Path) -> Launcher:

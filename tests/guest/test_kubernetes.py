@@ -158,7 +158,7 @@ def a_busy_pod_and_a_kubelet_restart_while_the_installer_fails(node):
 
 
 @step
-def testpmd_polls_where_it_does_without_ocishim(node):
+def dpdk_testpmd_polls_where_it_does_without_ocishim(node):
     require(WORKLOADS)
     bare, *_ = node(rollout.life_of_testpmd, "bare-dpdk", runtime_class=False, probes=0)
     ours, masks, touched = node(rollout.life_of_testpmd, "dpdk", runtime_class=True, probes=PROBES)

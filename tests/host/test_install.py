@@ -47,6 +47,7 @@ def test_refusals_change_nothing(tmp_path):
     for args, named in [
         (["--runtime", ours], "ocishim itself"),
         (["--runtime", script(tmp_path / "wrap", f'exec {ours} "$@"')], "ocishim itself"),
+        (["--runtime", script(tmp_path / "early", f"{prefix}/ocishim-runc")], "ocishim itself"),
         (["--runtime", script(tmp_path / "a", "echo runc version 1.0.3")], "1.0.3"),
         (["--runtime", script(tmp_path / "b", "echo crun version 1.8.1")], "1.19"),
         (["--runtime", "/bin/true"], "no runc or crun"),
