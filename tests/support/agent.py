@@ -12,7 +12,6 @@ from .parts import wait_for
 
 
 def main():
-    housekeeping = os.sched_getaffinity(0)
     # As on a tuned node, ordinary processes keep to the housekeeping CPUs.
     host = Host()
     housekeeping = host.online() - host.isolation("nohz_full").cpus
@@ -21,15 +20,13 @@ def main():
     nudge.start()
     fd = os.open(wait_for(lambda: next(Path("/dev").glob("vport*"), None)), os.O_RDWR)
     with open(fd, "rb") as requests, open(fd, "wb", closefd=False) as replies:
-        # Before Linux 6.2, a partition or a CPU's hotplug gives every task the isolated CPUs.
-        os.sched_setaffinity(0, housekeeping)
         reply = (True, "ready")
         while True:
             pickle.dump(reply, replies)
             replies.flush()
             try:
                 function, args, options = pickle.load(requests)
-                # Before Linux 6.2, a partition or a CPU's hotplug gives every task the isolated CPUs.
+                # Before Linux 6.2, an earlier test's partition or hotplug resets every mask.
                 os.sched_setaffinity(0, housekeeping)
                 reply = (True, function(*args, **options))
             except Exception:
