@@ -58,7 +58,9 @@ class Document:
             index[key] = slice(start, self._at)
 
     def _header(self) -> tuple[Key, Table]:
-        is_array = self._skip("[")
+        is_array = self._text.startswith("[", self._at)
+        if is_array:
+            self._at += 1
         *path, last = self._key()
         self._expect("]]" if is_array else "]")
         parent = self._descend(self.root, path)

@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from tempfile import TemporaryFile
 
 from ..errors import Refusal, quoted
 from ..node import files, libc, procfs
@@ -35,8 +34,7 @@ def make(
         raise Refusal(f"can't read config.json in {quoted(container.bundle, 256)}", "restore it")
     libc.become_subreaper()
     end = time.monotonic() + seconds
-    with TemporaryFile() as file, TemporaryFile() as log, _reaping(container) as new_children:
-        spec, output = file.fileno(), log.fileno()
+    with _scratch() as spec, _scratch() as output, _ending_new_children(container) as new_children:
         os.write(spec, json.dumps({**process, "args": command, "terminal": False}).encode())
         root = os.path.dirname(container.state_dir)
         args = ["exec", "--process", f"/proc/{os.getpid()}/fd/{spec}", "--detach"]
@@ -66,7 +64,16 @@ def make(
 
 
 @contextmanager
-def _reaping(container: Container) -> Iterator[Callable[[], list[int]]]:
+def _scratch() -> Iterator[int]:
+    fd = libc.call("memfd_create", b"ocishim-verify", 1)  # MFD_CLOEXEC
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
+@contextmanager
+def _ending_new_children(container: Container) -> Iterator[Callable[[], list[int]]]:
     """Yield a way to list the children that come after now, and leave none of them."""
     earlier = procfs.children(os.getpid())
 
