@@ -21,3 +21,11 @@ def quoted(value: str, limit: int = 64) -> str:
 def printable(value: str, limit: int = 253) -> str:
     """The same without the quotes, for a name."""
     return ascii(value[:limit])[1:-1]
+
+
+def worded(error: Exception, subject: str) -> str:
+    """Return a refusal's line, or one for an error of the system."""
+    if not isinstance(error, OSError):
+        return str(error)
+    fix = "run it as root" if isinstance(error, PermissionError) else "fix that and retry"
+    return f"{error.filename or subject}: {error.strerror or error}; {fix}"

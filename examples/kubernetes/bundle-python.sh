@@ -13,7 +13,7 @@ rm -rf config-* distutils ensurepip idlelib lib2to3 pydoc_data sitecustomize.py 
 	turtledemo unittest venv
 find . -name __pycache__ -prune -exec rm -r {} +
 # ocishim imports none of these, and each brings a large library.
-(cd lib-dynload && rm -f _codecs_* _crypt* _curses* _dbm* _gdbm* _sqlite3* _test* _tk* nis* readline*)
+(cd lib-dynload && rm -f _codecs_* _crypt* _curses* _dbm* _gdbm* _test* _tk* nis* readline*)
 cd "$tree"
 
 for library in $(ldd bin/python3 "lib/$version"/lib-dynload/* | grep -o '/[^ ]* (' | tr -d '(' | sort -u); do

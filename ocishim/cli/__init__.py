@@ -8,12 +8,12 @@ from typing import NoReturn
 
 from .. import __version__
 from ..core import argv
-from ..errors import Refusal, quoted
+from ..errors import Refusal, quoted, worded
 
 COMMANDS = {
     "install": "write a launcher that stands in for runc or crun",
     "uninstall": "remove a launcher",
-    "configure": "make containerd or CRI-O use the launcher; print how for others",
+    "configure": "make containerd, CRI-O, Docker or Podman use the launcher",
     "list": "show every container, and where its execs go",
     "explain": "say which CPU an exec gets, and why",
     "doctor": "check this node, and say how to fix it",
@@ -46,11 +46,8 @@ def main() -> NoReturn:
             if signal.getsignal(number) is not signal.SIG_IGN:
                 signal.signal(number, _interrupt)
         sys.exit(import_module(f"ocishim.cli.{args[0]}").main(args[1:]))
-    except Refusal as error:
-        message = str(error)
-    except OSError as error:
-        fix = "run it as root" if isinstance(error, PermissionError) else "fix that and retry"
-        message = f"{error.filename or args[0]}: {error.strerror or error}; {fix}"
+    except (OSError, Refusal) as error:
+        message = worded(error, args[0])
     except KeyboardInterrupt as interrupt:
         sys.exit(128 + next(iter(interrupt.args), signal.SIGINT))
     print(f"ocishim: {message}", file=sys.stderr)
@@ -85,6 +82,7 @@ def _serve_as_runtime(args: list[str]) -> NoReturn:
     from ..core.settings import Settings
     from ..inventory import discover
     from ..launchers import tools
+    from ..node.host import Host
     from ..shim import invocation, log, main
 
     if sys.getfilesystemencoding() != "utf-8":
@@ -97,6 +95,14 @@ def _serve_as_runtime(args: list[str]) -> NoReturn:
     except Refusal as error:
         log.error(argv.parse("runc", args), str(error))
         sys.exit(255)
+    kind = os.path.basename(path)
+    behind, lack = discover.behind_command(Host(), kind)
+    call = argv.parse(kind, args)
+    if behind:
+        environ = invocation.original_environment()
+        invocation.Invocation(str(behind.path), call, environ, invocation.Signals()).execve()
+    if lack and call.verb in ("create", "run"):
+        log.warn(call, lack)
     # No binary has this stamp, so the version is asked for when it is needed.
-    unknown = Identity(Runtime(os.path.basename(path), "0"), stamp="")
+    unknown = Identity(Runtime(kind, "0"), stamp="")
     main.serve(Settings(path, unknown), args, invocation.Signals())

@@ -9,6 +9,7 @@ from pathlib import Path
 from .. import doctor
 from ..cpulist import render
 from ..doctor.finding import ERROR, NOTE, WARNING, Finding
+from ..doctor.handlers import Configs
 from ..engines import crio
 from ..engines.containerd import distributions
 from ..errors import Refusal
@@ -45,9 +46,9 @@ def parser() -> options.Parser:
 def main(args: list[str]) -> int:
     given = parser().parse_args(args)
     host = Host(given.sysroot or "")
-    setup, crio_main = _configs(given, host)
+    configs = _configs(given, host)
     node = Inventory(host, given.root, given.launcher, given.isolated_from)
-    findings = doctor.examine(node, setup, crio_main)
+    findings = doctor.examine(node, configs)
     is_ok = all(finding.severity != ERROR for finding in findings)
 
     if given.json:
@@ -59,14 +60,15 @@ def main(args: list[str]) -> int:
     return 0 if is_ok else 1
 
 
-def _configs(given: argparse.Namespace, host: Host) -> tuple[distributions.Setup, Path]:
+def _configs(given: argparse.Namespace, host: Host) -> Configs:
     main, crio_main = given.config, Path(f"{host.sysroot}{crio.DEFAULT_PATH}")
+    named = "containerd" if main or given.distribution or given.containerd else ""
     if main and main.name.startswith(crio_main.name):
-        crio_main, main = main.with_name(crio_main.name), None
+        crio_main, main, named = main.with_name(crio_main.name), None, "crio"
         if not (given.config.exists() or Path(f"{crio_main}.d").exists()):
             raise Refusal(f"the config {given.config} does not exist", "fix --config")
     setup = distributions.find(given.distribution or "", main, given.containerd or "", host.sysroot)
-    return setup, crio_main
+    return Configs(setup, crio_main, named)
 
 
 def _print(node: Inventory, findings: list[Finding]) -> None:

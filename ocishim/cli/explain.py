@@ -12,6 +12,7 @@ from ..core import decide, request, sharing
 from ..core.facts import Isolation, Machine
 from ..core.masks import Plan
 from ..cpulist import NO_CPUS, Cpus, parse, render
+from ..errors import printable
 from ..inventory import Inventory, discover
 from ..inventory.entry import UNKNOWN, UNPROTECTED, Entry
 from ..launchers import launcher
@@ -150,6 +151,7 @@ def _container_report(entry: Entry) -> dict[str, Any]:
     report = _report(entry.cpuset, facts.machine, facts.request.choice, eligible)
     report.update(
         id=entry.container.id,
+        name=entry.container.name or None,
         status=entry.status,
         transition=facts.request.mode or None,
         cgroup=facts.destination.cgroup or None,
@@ -196,6 +198,8 @@ def _describe(report: dict[str, Any]) -> str:
         rows = [("cpu", f"none: {report['reason']}")]
     if report.get("status") == UNKNOWN:
         rows[:0] = [("unknown", f"{report['reason']}; through ocishim it gets the following")]
+    if report.get("name"):
+        rows[:0] = [("container", printable(report["name"]))]
     shared = frozenset(report.get("shared_cpus", ()))
     rows += [("cpuset", render(parse(report["cpuset"]) - shared) or "none")]
     if shared:

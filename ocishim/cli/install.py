@@ -11,13 +11,14 @@ from .. import heuristic
 from ..core.request import EXEC_CPUS, MODES
 from ..core.settings import DEFAULT_SOURCES, Settings
 from ..cpulist import render
-from ..errors import Refusal
-from ..inventory import Inventory, discover
+from ..errors import Refusal, worded
+from ..inventory import Inventory, dependents, discover
+from ..inventory.dependents import named
 from ..launchers import launcher, tools
 from ..launchers.launcher import Launcher
 from ..node import gather
 from ..node.host import SOURCES, Host
-from ..setup import command, install
+from ..setup import command, guards, install, lock
 from . import options
 
 
@@ -65,6 +66,9 @@ def parser() -> options.Parser:
         type=options.between(0.1, 86400),
         help="fail a create, start or detached exec that takes longer (default: never)",
     )
+    parser.add_argument(
+        "--force", action="store_true", help="even if running containers lose their protection"
+    )
     others = parser.add_mutually_exclusive_group()
     others.add_argument(
         "--show", action="store_true", help="print the installed launchers' options, and stop"
@@ -77,28 +81,39 @@ def parser() -> options.Parser:
 
 def main(args: list[str]) -> int:
     given = parser().parse_args(args)
-    if given.show or given.refresh:
+    if given.show:
         return _show_or_refresh(given)
-    new, old = run(given)
+    with lock.held():
+        return _show_or_refresh(given) if given.refresh else _install(given)
+
+
+def _install(given: argparse.Namespace) -> int:
+    new, old, losers = run(given)
     settings = new.settings
     print(
         f"Installed {new.path} in front of {settings.runtime_path} ({settings.identity.runtime})."
     )
-    for line in [*_changes(old, new), *_remarks(settings)]:
+    for flag, (before, after) in _changed(old, new).items():
+        print(f"Changed {flag} from {before} to {after}.")
+    for line in _remarks(settings):
         print(line)
+    if losers:
+        print(f"These are now protected less: {named(losers)}.")
     is_on_path = command.link(new.path, new.path.parent)
     is_on_path |= bool(tools.programs("ocishim", tools.user_path()))
     ocishim = "ocishim" if is_on_path else shlex.quote(str(command.path_of(new.path)))
     if new.path.name in discover.STAND_INS:
         print(_reach(new))
     else:
-        print("Next, make it containerd's BinaryName (or say docker, podman or crio):")
-        print(f"  {ocishim} configure containerd --launcher {shlex.quote(str(new.path))}")
+        which = f"--launcher {shlex.quote(str(new.path))}"
+        print("Next, make it containerd's BinaryName, or give it to crio, docker or podman:")
+        print(f"  {ocishim} configure containerd {which}")
+        print(f"  {ocishim} configure ENGINE --write {which}")
     return 0
 
 
-def run(given: argparse.Namespace) -> tuple[Launcher, Launcher | None]:
-    """Return the new launcher, and the one that it has replaced."""
+def run(given: argparse.Namespace) -> tuple[Launcher, Launcher | None, list[str]]:
+    """Return the new launcher, the one that it has replaced, and whom it protects less."""
     settings = install.settings_for_runtime(given.runtime)
     _choose_cpus(settings, given)
     settings.default_exec_cpus = given.default_exec_cpus or ""
@@ -107,15 +122,20 @@ def run(given: argparse.Namespace) -> tuple[Launcher, Launcher | None]:
     prefix = given.prefix or options.PREFIX
     name = f"ocishim-{settings.kind}" if given.name is None else given.name
     old = launcher.read_if_any(prefix / "bin" / name)
-    return install.install(settings, prefix, name, given.python), old
+    new = install.prepare(settings, prefix, name, given.python)
+    changed = [*_changed(old, new)]
+    losers = guards.losers(new.path, new) if changed else []
+    if losers and not given.force:
+        problem = f"with that {' and '.join(changed)}, these are protected less: {named(losers)}"
+        raise Refusal(problem, "keep the options of ocishim install --show, or add --force")
+    return install.write(new), old, losers
 
 
-def _changes(old: Launcher | None, new: Launcher) -> Iterator[str]:
+def _changed(old: Launcher | None, new: Launcher) -> dict[str, list[str]]:
+    """Return each option that differs, with its old and new value."""
     was, now = (install.options_of(one.settings) for one in (old or new, new))
-    for flag in {**was, **now}:
-        if was.get(flag) != now.get(flag):
-            before, after = (one.get(flag, "its default") for one in (was, now))
-            yield f"Changed {flag} from {before} to {after}."
+    flags = (flag for flag in {**was, **now} if was.get(flag) != now.get(flag))
+    return {flag: [one.get(flag, "its default") for one in (was, now)] for flag in flags}
 
 
 def _remarks(settings: Settings) -> Iterator[str]:
@@ -147,7 +167,9 @@ def _show_or_refresh(given: argparse.Namespace) -> int:
         paths = [given.prefix / "bin" / name for name in install.installed(given.prefix)]
     else:
         paths = [options.PREFIX / "bin" / name for name in install.installed(options.PREFIX)]
-        paths += [*discover.launchers(Host()), *discover.configured()]
+        paths += discover.launchers(Host())
+        # Not a rootless user's, whose files would choose what root runs.
+        paths += [one.program for one in dependents.handlers_of_root() if one.program]
         # The installer DaemonSet keeps its own at its own release.
         paths = [path for path in paths if given.show or not path.is_relative_to("/opt/ocishim")]
     paths = sorted(
@@ -164,8 +186,8 @@ def _show_or_refresh(given: argparse.Namespace) -> int:
             )
             words = shlex.join(word for pair in flags.items() for word in pair)
             print(f"Refreshed {path}." if given.refresh else f"ocishim install {words}")
-        except Refusal as error:
-            print(f"ocishim: {error}", file=sys.stderr)
+        except (OSError, Refusal) as error:
+            print(f"ocishim: {path} is as it was: {worded(error, 'install')}", file=sys.stderr)
             status = 2
     if not paths and given.show:
         raise Refusal("no launcher is installed", "run ocishim install, or give its --prefix")

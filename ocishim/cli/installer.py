@@ -14,6 +14,7 @@ from pathlib import Path
 
 from ..engines.containerd import distributions
 from ..errors import Refusal, quoted
+from ..inventory.dependents import named
 from ..kubernetes.cluster import Cluster
 from ..kubernetes.steps import Orders, Steps, Waiting
 from . import install, options
@@ -53,8 +54,8 @@ def _attempt(steps: Steps, action: str) -> tuple[str, str]:
         if action == "remove":
             steps.remove()
             return "OcishimRemoved", f"{steps.orders.launcher} only calls the runtime now"
-        steps.install()
-        return "OcishimReady", f"containerd runs {steps.orders.launcher}"
+        remark = steps.install()
+        return "OcishimReady", f"containerd runs {steps.orders.launcher}{remark and '; '}{remark}"
     except Waiting as error:
         return f"Ocishim{error.reason}", str(error)
     except Refusal as error:
@@ -88,7 +89,10 @@ class _Reporter:
 
 def _orders(words: list[str]) -> Orders:
     def write_launcher(runtime: Path) -> None:
-        install.run(install.parser().parse_args([*DEFAULTS, "--runtime", str(runtime), *words]))
+        # The chart's values are the whole of what is wanted, so an option may go.
+        args = [*DEFAULTS, "--force", "--runtime", str(runtime), *words]
+        if losers := install.run(install.parser().parse_args(args))[2]:
+            print(f"these are now protected less: {named(losers)}")
 
     given, get = install.parser().parse_args([*DEFAULTS, *words]), os.environ.get
     return Orders(

@@ -12,7 +12,7 @@ from ..node.host import Host
 from . import options
 
 _NO_ROW: dict[str, Any] = {
-    **dict.fromkeys(("namespace", "pod", "container", "transition", "choice", "acts_as")),
+    **dict.fromkeys(("name", "namespace", "pod", "container", "transition", "choice", "acts_as")),
     **dict.fromkeys(("shared_cpus", "owned_cpus", "cpus"), ()),
     "cpuset": "",
 }
@@ -20,7 +20,7 @@ _NO_ROW: dict[str, Any] = {
 
 def parser() -> options.Parser:
     parser = options.Parser(
-        "list", "Show every container with its pod, cpuset and mode, and where its execs go.", ""
+        "list", "Show every container with its name, cpuset and mode, and where its execs go.", ""
     )
     parser.add_launcher()
     parser.add_root()
@@ -46,6 +46,7 @@ def _row(entry: Entry, owned: Cpus) -> dict[str, Any]:
     pod, request = entry.pod, entry.facts.request
     return {
         "id": entry.container.id,
+        "name": entry.container.name or None,
         "namespace": pod.namespace or None,
         "pod": pod.name or None,
         "container": pod.container or None,
@@ -63,12 +64,12 @@ def _row(entry: Entry, owned: Cpus) -> dict[str, Any]:
 
 def _name(row: dict[str, Any]) -> str:
     if not row["pod"]:
-        return "-"
+        return printable(row["name"] or "-")
     return printable(f"{row['namespace']}/{row['pod']}/{row['container'] or '(pause)'}")
 
 
 def _table(rows: list[dict[str, Any]]) -> str:
-    table = [["ID", "POD", "CPUSET", "SHARED", "MODE", "EXECS GO TO"]]
+    table = [["ID", "NAME", "CPUSET", "SHARED", "MODE", "EXECS GO TO"]]
     for row in rows:
         if row["cpus"]:
             where = f"{render(frozenset(row['cpus']))} ({row['acts_as']})"

@@ -14,7 +14,7 @@ from ..errors import Refusal, quoted
 from ..node.host import SOURCES, Host
 
 PREFIX = Path("/usr/local")
-ID_HELP = "a container's id or its start, containerd://ID, or NAMESPACE/POD[/CONTAINER]"
+ID_HELP = "a container's name, id or start of an id; containerd://ID; NAMESPACE/POD[/CONTAINER]"
 
 
 class Parser(argparse.ArgumentParser):

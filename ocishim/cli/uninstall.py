@@ -1,18 +1,19 @@
 """`ocishim uninstall`."""
 
+import argparse
 import sys
 
 from ..errors import Refusal
-from ..inventory import discover
-from ..setup import install
+from ..inventory.dependents import HANDLER, Dependent, named
+from ..setup import guards, install, lock, uninstall
 from . import options
 
 
 def parser() -> options.Parser:
     parser = options.Parser(
         "uninstall",
-        "Remove a launcher and its copy of ocishim. While containers that it started\n"
-        "still run, its path stays as a script that only calls the runtime.",
+        "Remove a launcher and its copy of ocishim. While a container or an engine's\n"
+        "handler needs it, its path stays as a script that only calls the runtime.",
         "--name ocishim-runc",
     )
     parser.add_prefix()
@@ -24,27 +25,38 @@ def parser() -> options.Parser:
 
 def main(args: list[str]) -> int:
     given = parser().parse_args(args)
-    given.prefix = given.prefix or options.PREFIX
-
-    names = install.installed(given.prefix)
-    if given.name is None and given.runtime:
-        given.name = "ocishim-" + install.settings_for_runtime(given.runtime).kind
-    if given.name is None and len(names) > 1:
-        raise Refusal(f"{given.prefix} has {', '.join(names)}", "choose one with --name")
-    name = next(iter(names), "ocishim-runc") if given.name is None else given.name
-    path = given.prefix / "bin" / name
-    engine = discover.configured().get(path)
-    users = install.uninstall(given.prefix, name, force=given.force)
-    if engine:
-        fate = "start unprotected" if users else "can't start"
-        fix = f"run ocishim configure {engine} --undo"
-        print(
-            f"ocishim: warning: a handler still names {path}, and its new pods {fate}; {fix}",
-            file=sys.stderr,
-        )
-    if users:
-        print(f"{path} now only calls the runtime, for {users} running container(s).")
-        print("Run this again when they have stopped.")
+    prefix = given.prefix or options.PREFIX
+    with lock.held():
+        names = install.installed(prefix)
+        name = _name(given, names)
+        path, _ = install.layout(prefix, name)
+        losers = guards.losers(path, None)
+        users = uninstall.uninstall(prefix, name, force=given.force)
+    if users and not given.force:
+        print(f"{path} now only calls the runtime. It stays for {_named(users)}.")
+        engines = dict.fromkeys(one.engine for one in users if one.state == HANDLER)
+        for engine in engines:
+            print(f"To remove {engine}'s handler: ocishim configure {engine} --undo.")
+        print("Run this again when none of them is left.")
     else:
         print(f"Removed {path}." if name in names else f"{path} is not installed.")
+        if users:
+            print(f"ocishim: warning: it was still in use by {_named(users)}", file=sys.stderr)
+    if losers:
+        print(f"Execs are no longer placed in {named(losers)}.")
     return 0
+
+
+def _name(given: argparse.Namespace, names: list[str]) -> str:
+    if given.name is not None:
+        return str(given.name)
+    if given.runtime:
+        return "ocishim-" + install.settings_for_runtime(given.runtime).kind
+    if len(names) > 1:
+        prefix = given.prefix or options.PREFIX
+        raise Refusal(f"{prefix} has {', '.join(names)}", "choose one with --name")
+    return next(iter(names), "ocishim-runc")
+
+
+def _named(users: list[Dependent]) -> str:
+    return named(list(map(str, users)))

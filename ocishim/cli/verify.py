@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from ..cpulist import Cpus, render
-from ..errors import Refusal
+from ..errors import Refusal, printable
 from ..inventory import Inventory, discover
 from ..launchers import launcher
 from ..node.host import Host
@@ -74,7 +74,7 @@ def main(args: list[str]) -> int:
 
     mode, isolated = entry.facts.request.mode, entry.facts.machine.isolated
     report = {"id": entry.container.id, "launcher": str(binary), "transition": mode or None}
-    report.update(_report(verdict))
+    report.update(name=entry.container.name or None, **_report(verdict))
     print(json.dumps(report, indent=2) if given.json else _describe(report, isolated))
     return 1 if verdict.problems else 0
 
@@ -109,7 +109,9 @@ def _by_cpu(usage: tracer.Usage) -> dict[str, float]:
 
 def _describe(report: dict[str, Any], isolated: Cpus) -> str:
     execs = report["execs"]
-    lines = [f"{len(execs)} exec(s) through {report['launcher']}", "", "  cpu  execs  ms per exec"]
+    where = f" in {printable(report['name'])}" if report["name"] else ""
+    title = f"{len(execs)} exec(s){where} through {report['launcher']}"
+    lines = [title, "", "  cpu  execs  ms per exec"]
     for name, seconds in report["seconds"].items():
         cpu, count = int(name), sum(name in one["seconds"] for one in execs)
         role = "TRESPASS" if cpu in isolated else "housekeeping"

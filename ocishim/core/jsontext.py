@@ -27,10 +27,11 @@ def get(text: str, *keys: str) -> str:
     return "" if text == "null" else text
 
 
-def put(text: str, keys: tuple[str, ...], value: str) -> str:
+def put(text: str, keys: tuple[str, ...], value: str, space: str = "") -> str:
     """Return `text` with the text `value` at `keys`. Raises Ambiguous and ValueError.
 
-    An empty value removes the key, and the objects that this leaves empty.
+    An empty value removes the key, and the objects that this leaves empty. A new key comes
+    after `space`.
     """
     if not _is_object(text):
         raise ValueError(f"{quoted(keys[0])} does not stand in a JSON object")
@@ -38,10 +39,10 @@ def put(text: str, keys: tuple[str, ...], value: str) -> str:
     index = _index(members, keys[0])
     if index is None:
         index = len(members)
-        members.append((keys[0], f"{dumps(keys[0])}:", "null"))
+        members.append((keys[0], f"{space}{dumps(keys[0])}:{space and ' '}", "null"))
     key, head, old = members[index]
     if keys[1:]:
-        value = put("{}" if old == "null" else old, keys[1:], value)
+        value = put("{}" if old == "null" else old, keys[1:], value, space)
         value = value if value.strip("{}" + SPACE) else ""
     members[index : index + 1] = [(key, head, value)] if value else []
     return "{" + ",".join(head + value for _, head, value in members) + end

@@ -1,14 +1,11 @@
 """The checks of `ocishim doctor`. Each module yields findings about one part of a node."""
 
-from pathlib import Path
-
-from ..engines.containerd.distributions import Setup
 from ..inventory import Inventory
 from . import containers, handlers, interrupts, kernel, launchers, threads
 from .finding import SEVERITIES, Finding
 
 
-def examine(node: Inventory, setup: Setup, crio_config: Path) -> list[Finding]:
+def examine(node: Inventory, configs: handlers.Configs) -> list[Finding]:
     """Return the findings, the gravest first."""
     host, isolated = node.host, node.isolated
     findings = [*map(launchers.broken, node.damaged)]
@@ -23,7 +20,7 @@ def examine(node: Inventory, setup: Setup, crio_config: Path) -> list[Finding]:
         findings += launchers.check(node, one)
         if (runtime := node.runtime_of(one)) and runtime.is_supported:
             findings += kernel.promise(host, runtime, isolated)
-    findings += handlers.check(node, setup, crio_config)
+    findings += handlers.check(node, configs)
 
     seen = threads.Snapshot(host)
     for entry in node.entries:

@@ -43,6 +43,14 @@ def check(entry: Entry, owned: Cpus, seen: threads.Snapshot) -> Iterator[Finding
     yield from threads.on_shared_cpus(entry)
     if entry.status == UNKNOWN:
         yield _unknown(entry)
+    if entry.route.lack:
+        yield Finding(
+            "container-lacks-options",
+            WARNING,
+            f"{name}: {entry.route.lack}",
+            "It gets no shared CPUs, defaults or deadline.",
+            "Give its engine the launcher's path with ocishim configure, and recreate it.",
+        )
     if entry.route.fault and entry.asks_for_a_place:
         yield Finding(
             "container-bypasses",
@@ -104,7 +112,8 @@ def _reroute(entry: Entry) -> str:
     if entry.route.launcher:
         return "Run ocishim install again"
     if (engine := entry.route.engine) in ("Docker", "Podman"):
-        return f"Recreate it with --runtime ocishim, after ocishim configure {engine.lower()}"
+        first = f"ocishim configure {engine.lower()} --write"
+        return f"Recreate it with --runtime ocishim, after {first}"
     return "Recreate it with ocishim's handler, which a pod names in runtimeClassName"
 
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from pathlib import Path
 
 from ..core.request import PATTERNS
 from ..engines import crio
@@ -16,18 +15,17 @@ from .finding import ERROR, NOTE, WARNING, Finding
 _AGAIN = "Run ocishim configure crio --write, and restart CRI-O."
 
 
-def handlers(host: Host, main: Path) -> dict[str, Table]:
+def handlers(host: Host, config: crio.Config) -> dict[str, Table]:
     """Return those that name a launcher. Raises Refusal."""
     return {
         name: table
-        for name, table in crio.Config.load(main).runtime["runtimes"].items()
+        for name, table in config.runtime["runtimes"].items()
         if launcher.is_ours(route.resolve(host, str(table.get("runtime_path"))), host.sysroot)
     }
 
 
-def check(host: Host, main: Path, ours: dict[str, Table]) -> Iterator[Finding]:
-    config = crio.Config.load(main)
-    for name, table in ours.items():
+def check(host: Host, config: crio.Config) -> Iterator[Finding]:
+    for name, table in handlers(host, config).items():
         label = f"CRI-O's handler {printable(name)}"
         for problem in _damage(host, config, table):
             consequence = "CRI-O does not start, or its pods don't pass through ocishim."

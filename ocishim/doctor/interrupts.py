@@ -21,7 +21,8 @@ def check(host: Host, isolated: Cpus) -> Iterator[Finding]:
         counts = {cpu: int(word) for cpu, word in zip(columns, words) if word.isdigit()}
         fired = frozenset(cpu for cpu, count in counts.items() if count) & isolated
         # The named rows are the CPUs' own, such as the timer. One that has been moved is fixed.
-        if number.isdigit() and fired and (cpus := fired & _affinity(host, number)):
+        is_devices = number.isdigit() and not _is_cpus_own(words[len(columns) :])
+        if is_devices and fired and (cpus := fired & _affinity(host, number)):
             found.append((sum(counts[cpu] for cpu in cpus), number, words[-1], cpus))
     if found:
         names = [
@@ -37,6 +38,15 @@ def check(host: Host, isolated: Cpus) -> Iterator[Finding]:
             f"Write {render(host.online() - isolated)} to /proc/irq/NUMBER/smp_affinity_list, and "
             "boot with irqaffinity= set to that; for those that refuse, add isolcpus=managed_irq.",
         )
+
+
+def _is_cpus_own(words: list[str]) -> bool:
+    """On arm64 and RISC-V these have numbers too. The words are chip, line, trigger and name."""
+    chip, line = [*words, "", ""][:2]
+    # A GIC's lines below 32 are private to each CPU, as are all of a RISC-V hart's controller.
+    is_private = chip.startswith("GIC") and line.isdigit() and int(line) < 32
+    is_private = is_private or (chip, line) == ("RISC-V", "INTC")
+    return is_private or "".join(words[-1:]) in ("arch_timer", "arm-pmu")
 
 
 def _lines(path: str) -> Iterator[str]:

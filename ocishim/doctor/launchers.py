@@ -17,7 +17,7 @@ from ..inventory import Inventory
 from ..launchers.launcher import Launcher
 from ..node import files
 from ..node.host import Host
-from ..setup import install
+from ..setup.library import PACKAGE, digest, package_files
 from .finding import ERROR, WARNING, Finding
 
 _REINSTALL = "Run ocishim install --refresh, or install again with the same options."
@@ -68,7 +68,7 @@ def _damage(launcher: Launcher, runtime: Runtime | None) -> Iterator[str]:
         yield f"its runtime {settings.runtime_path} is now {runtime}, which it can't serve"
     if not os.access(launcher.path, os.X_OK) or _run("/bin/sh", "-n", str(launcher.path))[0]:
         yield "it can't be run"
-    elif install.digest(install.package_files(library / "ocishim")) != library.name:
+    elif digest(package_files(library / "ocishim")) != library.name:
         yield f"its files in {library} are missing or changed"
     elif not _loads(settings.python, library):
         yield f"its Python {settings.python} can't load the files in {library}"
@@ -85,7 +85,7 @@ def _loads(python: str, library: Path) -> bool:
 
 def _exec_path(package: Path) -> dict[Path, bytes]:
     """Return the files that a runtime's call can use."""
-    found = install.package_files(package).items()
+    found = package_files(package).items()
     return {path: data for path, data in found if str(path.parent) in (".", *_EXEC_PATH)}
 
 
@@ -100,7 +100,7 @@ def _refuses_a_bad_annotation(launcher: Launcher) -> bool:
 
 def _changes(launcher: Launcher, runtime: Runtime | None) -> Iterator[str]:
     settings, stamp = launcher.settings, Path(launcher.library, "stamp")
-    if _exec_path(Path(launcher.library, "ocishim")) != _exec_path(install.PACKAGE):
+    if _exec_path(Path(launcher.library, "ocishim")) != _exec_path(PACKAGE):
         yield "has other code for execs than this ocishim"
     if not stamp.exists() or stamp.stat().st_mtime_ns != os.stat(settings.python).st_mtime_ns:
         yield f"is older than its Python {settings.python}"

@@ -11,6 +11,7 @@ from pathlib import Path
 from ..launchers import atomic
 from ..node import files
 
+BACKUP = ".ocishim-backup"
 _MAX_DIFF_LINES = 20_000  # difflib's time grows with the square of this.
 
 
@@ -19,6 +20,8 @@ class Rewrite:
     path: Path
     old: str | None  # None stands for no file.
     new: str | None
+    like: Path | None = None  # Whose owner and mode it gets; by default it keeps its own.
+    is_folder_read: bool = False  # The engine reads every file beside it, whatever its name.
 
     def shrinks(self) -> bool:
         return len(self.new or "") < len(self.old or "")
@@ -30,6 +33,31 @@ class Rewrite:
         lines = difflib.unified_diff(old.splitlines(), new.splitlines(), name, name, lineterm="")
         return "".join(f"{line}\n" for line in lines)
 
+    def write(self, text: str | None) -> None:
+        """Replace or remove the file, through a link."""
+        target, like = self.path.resolve(), self.like or self.path
+        if text is None:
+            target.unlink(missing_ok=True)
+            return
+        mode, owner = 0o644, None
+        if like.exists():
+            status = like.stat()
+            mode, owner = status.st_mode & 0o7777, (status.st_uid, status.st_gid)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        folder = target.parent
+        if self.is_folder_read and folder == self.path.parent.resolve():
+            folder = folder.parent
+        atomic.replace(target, files.encode(text), mode, owner, folder)
+
+
+def text_of(path: Path) -> str | None:
+    return files.read(str(path)) if path.exists() else None
+
+
+def apply(rewrites: list[Rewrite]) -> None:
+    with tentatively(rewrites):
+        pass
+
 
 @contextmanager
 def tentatively(rewrites: list[Rewrite]) -> Iterator[None]:
@@ -37,24 +65,17 @@ def tentatively(rewrites: list[Rewrite]) -> Iterator[None]:
     with ExitStack() as undo:
         for one in rewrites:
             undo.callback(_restore, one)
-            write(one.path, one.new, like=one.path)
+            one.write(one.new)
         yield
         undo.pop_all()
 
 
-def write(path: Path, text: str | None, like: Path) -> None:
-    """Replace or remove a file, through a link, with the owner and mode of `like`."""
-    if text is None:
-        path.resolve().unlink(missing_ok=True)
-    elif like.exists():
-        status = like.stat()
-        owner = (status.st_uid, status.st_gid)
-        atomic.replace(path.resolve(), files.encode(text), status.st_mode & 0o7777, owner)
-    else:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        atomic.replace(path.resolve(), files.encode(text), 0o644)
+def clear_drafts(paths: list[Path]) -> None:
+    """Remove what a killed rewrite of any of these files has left."""
+    folders = {one.parent for path in paths for one in (path, path.resolve())}
+    atomic.clear_drafts(*folders, *(folder.parent for folder in folders))
 
 
 def _restore(one: Rewrite) -> None:
-    if (files.read(str(one.path)) if one.path.exists() else None) != one.old:
-        write(one.path, one.old, like=one.path)
+    if text_of(one.path) != one.old:
+        one.write(one.old)

@@ -1,4 +1,4 @@
-"""Reads and writes TOML 1.0, as Python 3.9 can't. Pure.
+"""Reads and writes TOML 1.0, as Python 3.9 can't.
 
 It is lenient where containerd will judge anyway, and gives dates as text.
 """
@@ -8,7 +8,11 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, NoReturn
+
+from ..errors import Refusal
+from ..node import files
 
 Table = dict[str, Any]
 Key = tuple[str, ...]
@@ -161,6 +165,19 @@ class Document:
         found = self._text[self._at : self._at + 1]
         unseen = f", not {found!a}" if not found.isprintable() and found not in "\n" else ""
         raise ValueError(f"line {line}: expected {wanted}{unseen}")
+
+
+def parse(path: Path, text: str) -> Document:
+    try:
+        return Document(text)
+    except (ValueError, RecursionError) as error:
+        if "\0" in text:
+            raise Refusal(f"{path} is not UTF-8 text", "save it as UTF-8") from None
+        raise Refusal(f"{path} is not valid TOML ({error})", "fix it") from None
+
+
+def read(path: Path) -> Table:
+    return parse(path, files.read(str(path))).root
 
 
 def _unescape(match: re.Match[str]) -> str:

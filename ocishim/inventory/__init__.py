@@ -69,7 +69,7 @@ class Inventory:
             return [self.host.isolation(name) for name in self.isolated_from or DEFAULT_SOURCES]
         return [each for one in launchers for each in gather.sources(self.host, one.settings)]
 
-    @property
+    @cached_property
     def isolated(self) -> Cpus:
         return NO_CPUS.union(*(source.cpus for source in self.sources(self.launchers)))
 
@@ -147,6 +147,9 @@ class Inventory:
 
     def _route(self, container: Container) -> Route:
         way = route.of(container)
+        if not (way.launcher or way.fault or way.doubt):  # The engine calls the `ocishim` command.
+            behind, lack = discover.behind_command(self.host, container.kind)
+            way = replace(way, launcher=behind, lack=lack)
         if way.doubt:
             fitting = (one for one in self.installed if one.settings.kind == container.kind)
             way = replace(way, launcher=next(fitting, None))

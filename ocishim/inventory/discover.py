@@ -12,9 +12,10 @@ from pathlib import Path
 from ..core import argv, runtimes
 from ..core.request import Pod
 from ..engines import crio
-from ..engines.containerd import config, distributions
+from ..engines.containerd import distributions
 from ..errors import Refusal, printable, quoted
 from ..launchers import launcher
+from ..launchers.launcher import Launcher
 from ..launchers.tools import SYSTEM_PATH, programs, user_path
 from ..node import files, procfs
 from ..node.container import Container, default_root
@@ -22,13 +23,7 @@ from ..node.host import Host
 from . import route
 
 STAND_INS = tuple(runtimes.OLDEST)  # A launcher with such a name is found in the runtime's place.
-# The installer's prefix, and the folders that containerd puts first on its shims' PATH.
-_OTHER_FOLDERS = (
-    "/opt/ocishim/bin",
-    "/opt/containerd/bin",
-    "/var/lib/rancher/k3s/agent/containerd/bin",
-    "/var/lib/rancher/rke2/agent/containerd/bin",
-)
+_OTHER_FOLDERS = ("/opt/ocishim/bin", *route.SHIM_FOLDERS)  # The first is the installer's.
 ROOTS = (
     "run/runc",
     "run/crun",
@@ -56,9 +51,9 @@ def real_runtime(binary_name: str, folders: list[str]) -> Path:
     return found[0] if found else Path(name)
 
 
-def launchers(host: Host) -> list[Path]:
+def launchers(host: Host, *, on_path: bool = True) -> list[Path]:
     folders = [host.sysroot + folder for folder in (*SYSTEM_PATH, *_OTHER_FOLDERS)]
-    folders += [] if host.sysroot else user_path()
+    folders += user_path() if on_path and not host.sysroot else []
     patterns = [(Path(folder), name) for name in ("ocishim-*", *STAND_INS) for folder in folders]
     paths = (
         path
@@ -69,15 +64,18 @@ def launchers(host: Host) -> list[Path]:
     return [path for path in {p.resolve(): p for p in paths}.values() if launcher.is_launcher(path)]
 
 
-def configured() -> dict[Path, str]:
-    """Return each program that a handler names, with the engine. Unreadable configs name none."""
-    found: dict[Path, str] = {}
-    with suppress(OSError, Refusal):
-        tables = config.handlers(config.merged(config.load(distributions.find().main))).values()
-        names = filter(None, map(config.binary, tables))
-        found |= {route.resolve(Host(), name): "containerd" for name in names}
-    found |= {Path(str(one.get("runtime_path"))): "crio" for one in _crio_handlers(Host())}
-    return found
+def behind_command(host: Host, kind: str) -> tuple[Launcher | None, str]:
+    """Return the launcher to which the `ocishim` command hands a runtime's call, or why none.
+
+    Podman falls back on that command for a runtime called ocishim whose path has gone. PATH plays
+    no part, as callers vary it from call to call.
+    """
+    found = [*filter(None, map(launcher.read_if_any, launchers(host, on_path=False)))]
+    fitting = [one for one in found if one.settings.kind == kind]
+    if len(fitting) == 1:
+        return fitting[0], ""
+    names = " and ".join(str(one.path) for one in fitting or found)
+    return None, names and f"its runtime is the ocishim command, without the options of {names}"
 
 
 def _crio_handlers(host: Host) -> list[dict[str, object]]:
@@ -115,22 +113,31 @@ def state_dirs(host: Host, root: str | None) -> list[Path]:
 
 
 def container(host: Host, root: str | None, name: str) -> Container:
-    """Return the one container that `name` fits: an id or its start, or a pod's names."""
+    """Return the one container that `name` fits: an id, a name, an id's start, or a pod's names."""
     name = re.sub(r"^(containerd|cri-o|docker)://", "", name.strip())
     if "/" in name:
         return _in_pod(host, root, name)
-    found = [p for p in state_dirs(host, root) if argv.is_id(name) and p.name.startswith(name)]
-    found = [path for path in found if path.name == name] or found
+    paths = state_dirs(host, root) if argv.is_id(name) else []
+    # In this order, as Docker and Podman do: a name such as `feed` may also start an id.
+    found = [path for path in paths if path.name == name]
+    found = found or [path for path in paths if _name_of(path, host) == name]
+    found = found or [path for path in paths if path.name.startswith(name)]
     if not found:
         where = f"under {root}" if root else "in the usual places"
-        fix = "name the runtime's --root" if os.geteuid() == 0 else "check --root, or be root"
-        raise Refusal(f"no container {quoted(name)} {where}", f"check the id, {fix}")
+        fix = "or name the runtime's --root" if os.geteuid() == 0 else "check --root, or be root"
+        raise Refusal(f"no container {quoted(name)} {where}", f"see ocishim list, {fix}")
     if len(found) > 1:
         raise Refusal(f"{quoted(name)} fits {found[0]} and {found[1]}", "give a full id and --root")
     try:
         return Container(str(found[0]), host)
     except (OSError, ValueError) as error:
         raise Refusal(f"can't read the state in {found[0]}: {error}", "is it running?") from None
+
+
+def _name_of(state_dir: Path, host: Host) -> str:
+    with suppress(OSError, ValueError, Refusal):
+        return Container(str(state_dir), host).name
+    return ""
 
 
 def _in_pod(host: Host, root: str | None, name: str) -> Container:

@@ -8,15 +8,23 @@ from functools import lru_cache
 from pathlib import Path
 
 from ..core import runtimes
+from ..engines import daemons
+from ..engines.containerd import distributions
 from ..errors import Refusal, quoted
 from ..launchers import launcher
 from ..launchers.launcher import Launcher
 from ..launchers.tools import SYSTEM_PATH, absolute_folders
-from ..node import binary, files, procfs
+from ..node import binary, files
 from ..node.container import Container
 from ..node.host import Host
 
 _CONMON_ENGINES = {"cri-o": "CRI-O", "libpod": "Podman"}
+# containerd puts these first on its shims' PATH.
+SHIM_FOLDERS = (
+    "/opt/containerd/bin",
+    "/var/lib/rancher/k3s/agent/containerd/bin",
+    "/var/lib/rancher/rke2/agent/containerd/bin",
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,7 @@ class Route:
     launcher: Launcher | None = None  # With a doubt, the likeliest one.
     fault: str = ""  # Why they do not.
     doubt: str = ""  # Why there is no telling.
+    lack: str = ""  # Why they pass through ocishim without an installed launcher's options.
 
 
 def of(container: Container) -> Route:
@@ -36,13 +45,13 @@ def of(container: Container) -> Route:
     if container.bundle and files.exists(f"{bundle}/runtime"):
         engine = "Docker" if Path(bundle).parent.name == "moby" else "containerd"
         name = files.peek(f"{bundle}/runtime") or "runc"
-    elif name := _conmons_runtime(host, monitor):
+    elif name := conmons_runtime(host, monitor):
         manager = container.annotations.get("io.container.manager", "")
         engine = _CONMON_ENGINES.get(manager, "conmon")
     else:
         return Route(doubt="no engine monitors it, so an exec may come through any program")
 
-    called = resolve(host, name, _search_path(host, monitor))
+    called = called_by(host, monitor, name)
     route, words = Route(engine, called), f"{engine} runs it with {quoted(name, 256)}"
     program = launcher.behind(called, host.sysroot)
     if launcher.is_launcher(program):
@@ -57,7 +66,7 @@ def of(container: Container) -> Route:
             return replace(route, fault=f"{words}, which does not exist")
         if program.name not in runtimes.OLDEST:  # A sosreport has no programs in it.
             return replace(route, doubt=f"{words}, which the sysroot lacks")
-    elif _is_wrapper(str(program), files.stamp(str(program))):
+    elif is_foreign_wrapper(program):
         return replace(route, doubt=f"{words}, a wrapper that may or may not call ocishim")
     return replace(route, fault=f"{words}, not through ocishim")
 
@@ -70,25 +79,23 @@ def resolve(host: Host, name: str, folders: list[str] = SYSTEM_PATH) -> Path:
     return next(runnable, paths[0])
 
 
-def _search_path(host: Host, monitor: int) -> list[str]:
-    """Return the PATH on which a monitor looks for the runtime, at each call."""
+def called_by(host: Host, monitor: int, name: str) -> Path:
+    """Return the file that a monitor finds on its PATH, where it looks at each call."""
+    if name.startswith("/"):
+        return Path(host.sysroot + name)
     environ = host.fixed(f"/proc/{monitor}/environ").split("\0")
     path = next((one[5:] for one in environ if one.startswith("PATH=")), "")
-    return absolute_folders(path) or SYSTEM_PATH
+    # Reading that takes CAP_SYS_PTRACE, which neither watch's unit nor its pod has.
+    usual = [*SHIM_FOLDERS, *distributions.programs(host.sysroot), *SYSTEM_PATH]
+    return resolve(host, name, absolute_folders(path) or usual)
 
 
-def count_monitors(program: Path) -> int:
-    """Count those that will call `program` again, to kill or delete their containers."""
-    host, count = Host(), 0
-    for pid in procfs.pids():
-        if host.fixed(f"/proc/{pid}/comm").startswith("containerd-shim"):
-            # Its working directory is a bundle, where it has noted the runtime.
-            name = host.fixed(f"/proc/{pid}/cwd/runtime") or "runc"
-        else:
-            name = _conmons_runtime(host, pid)
-        if name and resolve(host, name, _search_path(host, pid)).resolve() == program.resolve():
-            count += 1
-    return count
+def is_foreign_wrapper(program: Path) -> bool:
+    """Whether a file is neither a runtime nor ours, and so may call any launcher."""
+    tests = (launcher.is_launcher, launcher.is_retired, launcher.is_command)
+    if not os.path.isfile(program) or any(is_ours(program) for is_ours in tests):
+        return False
+    return _is_wrapper(str(program), files.stamp(str(program)))
 
 
 @lru_cache
@@ -102,14 +109,8 @@ def _monitor(container: Container) -> int:
     return int(parent) if parent.isdigit() else 0
 
 
-def _conmons_runtime(host: Host, pid: int) -> str:
+def conmons_runtime(host: Host, pid: int) -> str:
     """Return the runtime that a conmon or conmon-rs was given; nothing for another process."""
     if not host.fixed(f"/proc/{pid}/comm").startswith("conmon"):
         return ""
-    words = host.fixed(f"/proc/{pid}/cmdline").split("\0")
-    for word, following in zip(words, words[1:]):
-        if word in ("-r", "--runtime"):
-            return following
-        if word.startswith("--runtime="):
-            return word.partition("=")[2]
-    return ""
+    return daemons.flag(host.fixed(f"/proc/{pid}/cmdline").split("\0"), "-r", "--runtime")

@@ -18,6 +18,14 @@ from ..errors import Refusal, printable
 LABEL = "ocishim/ready"
 LEASE_SECONDS = 900  # A node that has not renewed its turn for this long is taken to be gone.
 _TIME = "%Y-%m-%dT%H:%M:%S"
+_MANIFESTS = "apply this release's manifests"
+_HINTS = {
+    401: "check the node's clock, and that the pod's service account still exists",
+    404: "see that the node and the installer's namespace still exist",
+    409: "another writer came first, and the installer tries again",
+    429: "it is overloaded or limits this client, and the installer tries again",
+    500: "check its health and its admission webhooks; the installer tries again",
+}
 
 
 class ApiError(Refusal):
@@ -107,15 +115,21 @@ class Cluster:
             {"Authorization": f"Bearer {token}", "Content-Type": kind},
             method=method,
         )
+        # No proxy can reach a Service's address, and urllib does not understand a CIDR in NO_PROXY.
+        direct = urllib.request.ProxyHandler({})
+        opener = urllib.request.build_opener(
+            direct, urllib.request.HTTPSHandler(context=self._tls())
+        )
         try:
-            with urllib.request.urlopen(request, timeout=60, context=self._tls()) as response:
+            with opener.open(request, timeout=60) as response:
                 return json.load(response)
         except urllib.error.HTTPError as error:
             text = error.read(4096).decode(errors="replace")
             with suppress(KeyError, TypeError, ValueError):
                 text = str(json.loads(text)["message"])
-            problem = f"the API server refuses {method} {path}: {printable(text, 600)}"
-            raise ApiError(problem, "apply this release's manifests", error.code) from None
+            problem = f"the API server answers {error.code} to {method} {path}"
+            hint = _HINTS.get(error.code, _HINTS[500] if error.code > 500 else _MANIFESTS)
+            raise ApiError(f"{problem}: {printable(text, 600)}", hint, error.code) from None
         except (OSError, ValueError, http.client.HTTPException) as error:
             problem = f"no answer from {self.server}: {getattr(error, 'reason', error)}"
             raise ApiError(problem, "check the pod's network") from None

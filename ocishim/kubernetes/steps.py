@@ -2,7 +2,8 @@
 
 No step may put a running pod at risk. A pod of the RuntimeClass selects the node's label, and a
 kubelet that starts kills each pod whose selector fails (kubernetes issue 124586). It needs the
-handler to restart a container, and the launcher for its probes. So these three go only after it.
+handler for as long as containerd knows it, even finished, and the launcher for its probes. So
+these three go only after it.
 """
 
 from __future__ import annotations
@@ -17,13 +18,15 @@ from pathlib import Path
 
 from ..doctor import launchers
 from ..doctor.finding import ERROR
-from ..engines.containerd import config, distributions, dump, place, plan
+from ..engines.containerd import config, distributions, dump, k0s, place, plan
 from ..engines.containerd.change import Change
+from ..engines.rewrite import text_of
 from ..errors import Refusal, printable
 from ..inventory import Inventory, discover
+from ..inventory.dependents import named
 from ..launchers import launcher
 from ..node.host import Host
-from ..setup import command, install
+from ..setup import command, lock, uninstall
 from .cluster import Cluster
 from .daemon import Daemon
 
@@ -61,16 +64,20 @@ class Steps:
         self._settled: tuple[object, Change] | None = None
         self._may_have_turn = bool(orders.restarts_at_once)  # From an earlier pod.
 
-    def install(self) -> None:
+    def install(self) -> str:
+        """Return what the operator should know, or nothing."""
         if not self._written:
             self.cluster.check_access()
         self._keep_turn()
         # Planned first, so that a config that can't take the handler leaves the node as it was.
         change = self._plan(self.orders.default_handler)
-        self._keep_launcher(change)
+        with lock.held():
+            plan.clear_drafts(change.setup)
+            self._keep_launcher(change)
         self._load(change)
         self.cluster.set_label(True)
         self._end_turn()
+        return f"{k0s.PROBLEM}. {k0s.FIX}" if k0s.blocking(change.setup) else ""
 
     def remove(self) -> None:
         self._keep_turn()
@@ -84,14 +91,14 @@ class Steps:
         self.cluster.set_label(bool(pods := daemon.pods(HANDLER)))
         self._end_turn()
         if users := sorted({*pods, *self._protected()}):
-            names = printable(", ".join(users[:10]), 600)
-            problem = f"ocishim stays for {len(users)} running pod(s): {names}"
+            problem = f"ocishim stays for {len(users)} pod(s): {named([*map(printable, users)])}"
             raise Waiting("PodsRemain", problem, "it goes when they have been deleted or moved")
         # Other containers may have been started through it, so the path stays.
-        install.retire(path.parents[1], path.name)
-        for folder in COMMAND_FOLDERS:
-            with suppress(OSError):
-                command.unlink(folder)
+        with lock.held():
+            uninstall.retire(path.parents[1], path.name)
+            for folder in COMMAND_FOLDERS:
+                with suppress(OSError):
+                    command.unlink(folder)
         shutil.rmtree(PYTHONS, ignore_errors=True)
 
     def _setup(self) -> distributions.Setup:
@@ -103,7 +110,7 @@ class Steps:
     def _plan(self, default: bool) -> Change:
         """Planning starts containerd several times, so it is skipped while no file changes."""
         setup = self._setup()
-        texts = (config.load(setup.main), [*map(config.text_of, place.sources(setup, HANDLER))])
+        texts = (config.load(setup.main), [*map(text_of, place.sources(setup, HANDLER))])
         if not self._settled or self._settled[0] != texts or self._settled[1].rewrites:
             self._settled = texts, plan.add(setup, HANDLER, str(self.orders.launcher), default)
         return self._settled[1]
@@ -138,7 +145,8 @@ class Steps:
             self._take_turn()  # Before the write, at which k0s restarts containerd by itself.
         if change.rewrites:
             self.say(change.diff().rstrip())
-            change.apply()
+            with lock.held():
+                change.apply()
         if not must_restart:
             return
         if not self.orders.may_restart:

@@ -2,44 +2,65 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
+DRAFTS = ".ocishim-*.tmp"
 
-def replace(path: Path, data: bytes, mode: int, owner: tuple[int, int] | None = None) -> None:
-    fd, temporary = tempfile.mkstemp(dir=path.parent, prefix=".ocishim-", suffix=".tmp")
+
+def replace(
+    path: Path,
+    data: bytes,
+    mode: int,
+    owner: tuple[int, int] | None = None,
+    folder: Path | None = None,
+) -> None:
+    with replacing(path, data, mode, owner, folder):
+        pass
+
+
+@contextmanager
+def replacing(
+    path: Path,
+    data: bytes,
+    mode: int,
+    owner: tuple[int, int] | None = None,
+    folder: Path | None = None,
+) -> Iterator[None]:
+    """Write a draft in `folder` or beside `path`, and rename it if the body succeeds.
+
+    So a full disk shows before the body has changed anything.
+    """
+    # With a fixed name, the next write clears the draft of one that was killed.
+    draft = (folder or path.parent) / DRAFTS.replace("*", path.name[:50])
+    draft.unlink(missing_ok=True)
     try:
-        with open(fd, "wb") as file:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(data)
             file.flush()
             if owner:
-                os.fchown(fd, *owner)
-            os.fchmod(fd, mode)
-            os.fsync(fd)
-        os.replace(temporary, path)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(temporary)
-    with _opened(path.parent) as directory:
-        os.fsync(directory)
-
-
-@contextmanager
-def locked(directory: Path) -> Iterator[None]:
-    """Keep other ocishim commands out of `directory`, without leaving a lock file."""
-    with _opened(directory) as fd:
-        fcntl.flock(fd, fcntl.LOCK_EX)
+                os.fchown(file.fileno(), *owner)
+            os.fchmod(file.fileno(), mode)
+            os.fsync(file.fileno())
         yield
-
-
-@contextmanager
-def _opened(directory: Path) -> Iterator[int]:
-    fd = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        yield fd
+        os.replace(draft, path)
+    except OSError as error:
+        if error.filename in (None, str(draft), draft):
+            error.filename = str(path)
+        raise
     finally:
-        os.close(fd)
+        draft.unlink(missing_ok=True)
+    directory = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(directory)
+    finally:
+        os.close(directory)
+
+
+def clear_drafts(*folders: Path) -> None:
+    """Remove those of commands that were killed. The caller holds the lock."""
+    for folder in folders:
+        for draft in folder.glob(DRAFTS):
+            draft.unlink(missing_ok=True)

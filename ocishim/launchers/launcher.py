@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .. import __version__
+from ..core import runtimes
 from ..core.settings import Settings
 from ..errors import Refusal
-from ..node import files
+from ..node import binary, files
 from .tools import Tools
 
 MARK = b"# ocishim launcher, format "
@@ -92,6 +93,18 @@ def behind(path: Path, sysroot: str = "") -> Path:
     """Return the program that a script of one line calls; for any other file, that file."""
     match = None if is_command(path) else _ONE_CALL.fullmatch(head(path))
     return Path(sysroot + files.decode(match[1])) if match else path
+
+
+def kind_behind(path: Path) -> str:
+    """Return runc or crun, for a runtime or any program before one; nothing if that is unknown."""
+    if one := read_if_any(path):
+        return one.settings.kind
+    if is_retired(path):
+        path = Path(shlex.split(files.decode(head(path)), comments=True)[1])
+    if path.name not in runtimes.OLDEST:
+        with suppress(OSError, Refusal):
+            return binary.identify(str(path), []).runtime.kind
+    return next((kind for kind in runtimes.OLDEST if kind in path.name), "")
 
 
 def is_ours(path: Path, sysroot: str = "") -> bool:

@@ -95,11 +95,20 @@ class Container:
         return process if isinstance(process, dict) else None
 
     @property
+    def name(self) -> str:
+        """Its name outside a pod, or nothing."""
+        from . import names  # No exec needs it.
+
+        is_in_pod = Pod(self.annotations).name
+        return "" if is_in_pod else names.of(self.host, self.id, self.bundle, self.config)
+
+    @property
     def label(self) -> str:
         """Its name in a message."""
         pod = Pod(self.annotations)
         names = "/".join(filter(None, [pod.namespace, pod.name, pod.container]))
-        return printable(f"container {self.id[:13]}" + (f" ({names})" if pod.name else ""))
+        names = names if pod.name else self.name
+        return printable(f"container {self.id[:13]}" + (f" ({names})" if names else ""))
 
     @property
     def has_offer(self) -> bool:

@@ -14,7 +14,7 @@ class TooLarge(Refusal):
     pass
 
 
-def read(path: str) -> str:
+def read(path: str, most: int = MAX_BYTES) -> str:
     """Return a file's text. Bytes that are not UTF-8 survive a trip through `encode`."""
     # O_NONBLOCK: a FIFO where a file belongs must not hang the call.
     fd = posix.open(path, posix.O_RDONLY | posix.O_NONBLOCK)
@@ -22,8 +22,8 @@ def read(path: str) -> str:
         data = bytearray()
         while chunk := posix.read(fd, 65536):
             data += chunk
-            if len(data) > MAX_BYTES:
-                limit = f"the limit of {MAX_BYTES >> 20} MiB"
+            if len(data) > most:
+                limit = f"the limit of {most >> 20} MiB"
                 raise TooLarge(f"{quoted(path, 256)} is over {limit}", "shrink it")
         return decode(data)
     finally:

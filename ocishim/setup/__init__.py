@@ -1,1 +1,1 @@
-"""Installs and uninstalls a launcher, with its copy of ocishim."""
+"""Installs and uninstalls a launcher, and guards the containers that a change could harm."""

@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from ..launchers import tools
+from ..inventory import dependents
+from ..launchers import atomic, tools
 
 
 def path_of(launcher: Path) -> Path:
@@ -17,10 +18,12 @@ def link(launcher: Path, folder: Path) -> bool:
         return False
     found = tools.programs("ocishim", [*tools.SYSTEM_PATH, str(folder)])
     has_other = not all(map(_is_ours, found))
-    if _is_ours(place) and (has_other or place.readlink() != path_of(launcher)):
-        place.unlink()
-    if not has_other and not os.path.lexists(place):
-        place.symlink_to(path_of(launcher))
+    if _is_ours(place) and has_other:
+        # An engine may have been given this very path.
+        if all(one.program != place for one in dependents.everyone()):
+            place.unlink()
+    elif not has_other and (_is_ours(place) or not os.path.lexists(place)):
+        _point(place, path_of(launcher))
     return True
 
 
@@ -29,9 +32,18 @@ def unlink(folder: Path) -> None:
     place = folder / "ocishim"
     if _is_ours(place) and not place.exists():
         others = sorted(place.readlink().parents[1].glob("*/ocishim"))
-        place.unlink()
         if others:
-            place.symlink_to(others[0])
+            _point(place, others[0])
+        else:
+            place.unlink()
+
+
+def _point(place: Path, target: Path) -> None:
+    if not place.is_symlink() or place.readlink() != target:
+        draft = place.with_name(atomic.DRAFTS.replace("*", place.name))
+        draft.unlink(missing_ok=True)
+        draft.symlink_to(target)
+        draft.replace(place)
 
 
 def _is_ours(path: Path) -> bool:

@@ -1,42 +1,38 @@
-"""Puts a launcher and its own copy of ocishim under a prefix, and takes them away.
+"""Puts a launcher and its own copy of ocishim under a prefix. The caller holds the lock.
 
     PREFIX/bin/NAME                       the launcher
     PREFIX/lib/ocishim/NAME/DIGEST/       the package, precompiled, and its Python's age
     PREFIX/lib/ocishim/NAME/ocishim       the `ocishim` command; see command.py
 
 Code never changes under a running call: new code gets a new DIGEST, and the launcher is
-replaced last, by rename.
+replaced last, by rename. What a kill leaves before that is not in use, and the next install
+removes it.
 """
 
 from __future__ import annotations
 
 import copy
-import hashlib
 import json
 import os
 import shlex
 import shutil
-import subprocess
-import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from ..core import argv
 from ..core.settings import DEFAULT_SOURCES, Settings
 from ..engines.containerd import distributions
 from ..errors import Refusal, quoted
-from ..inventory import discover, route
+from ..inventory import discover
 from ..launchers import atomic, launcher, tools
+from ..launchers.launcher import Launcher
 from ..node import binary, files
-from . import command, unshare
+from . import command, guards, library
 
-PACKAGE = Path(__file__).parent.parent
 _OPTIONS = (
     *("runtime", "python", "isolated_from", "isolated", "housekeeping", "shared_cpus"),
     *("default_transition", "default_exec_cpus", "deadline"),
 )
-# Hash-based, unchecked .pyc files save each import a look at its source.
-_COMPILE = ["-m", "compileall", "-q", "-f", "--invalidation-mode", "unchecked-hash"]
 
 
 def settings_for_runtime(name: str | None) -> Settings:
@@ -60,10 +56,10 @@ def settings_for_runtime(name: str | None) -> Settings:
     return Settings(str(path), identity)
 
 
-def install(settings: Settings, prefix: Path, name: str, python: str | None) -> launcher.Launcher:
-    path, home = _layout(prefix, name)
-    if os.path.lexists(path) and not _is_installed(path):
-        raise Refusal(f"{path} exists and is not an ocishim launcher", "choose another --name")
+def prepare(settings: Settings, prefix: Path, name: str, python: str | None) -> Launcher:
+    """Return the launcher that `write` would install."""
+    path, home = layout(prefix, name)
+    check_is_ours(path, "choose another --name")
     if name in discover.STAND_INS and (
         name != settings.kind or settings.identity.runtime.is_wrapped
     ):
@@ -72,32 +68,32 @@ def install(settings: Settings, prefix: Path, name: str, python: str | None) -> 
             f"a launcher called {name} needs the real {name}, and {settings.runtime_path} is not"
         )
         raise Refusal(problem, "choose another --name or --runtime")
-    settings.python = python = tools.choose_python(python)
-    sources = package_files()
-    library = home / digest(sources)
-    settings.key = digest({library: json.dumps(settings.to_header()).encode()})
-    result = launcher.Launcher(path, settings, str(library))
-    _check_same_kind(result)
-    text = launcher.render(result, tools.find(python, tools.user_path()))
+    guards.check_kind(path, settings.kind)
+    settings.python = tools.choose_python(python)
+    folder = home / library.digest(library.own_files())
+    settings.key = library.digest({folder: json.dumps(settings.to_header()).encode()})
+    return Launcher(path, settings, str(folder))
 
+
+def write(new: Launcher) -> Launcher:
+    path, folder, python = new.path, Path(new.library), new.settings.python
+    text = launcher.render(new, tools.find(python, tools.user_path()))
     os.umask(0o022)  # A rootless engine must be able to read all of it.
     path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic.locked(path.parent):
-        is_new = not library.exists()
-        old = launcher.read_if_any(path)
-        try:
-            _fill(library, sources, python)
-            atomic.replace(path, text, 0o755)
-        except BaseException:
-            if is_new:
-                _remove_tree(library, prefix)
-            raise
-        atomic.replace(command.path_of(path), _command(python, library), 0o755)
-        _prune(home, library, Path(old.library) if old else None)
-    return result
+    atomic.clear_drafts(path.parent, folder.parent)
+    is_new, old = not folder.exists(), launcher.read_if_any(path)
+    with ExitStack() as undo:
+        if is_new:
+            undo.callback(remove_tree, folder, path.parents[1])
+        library.fill(folder, library.own_files(), python)
+        with atomic.replacing(path, text, 0o755):
+            atomic.replace(command.path_of(path), _command(python, folder), 0o755)
+            undo.pop_all()
+    _prune(folder.parent, folder, Path(old.library) if old else None)
+    return new
 
 
-def refresh(old: launcher.Launcher) -> launcher.Launcher:
+def refresh(old: Launcher) -> Launcher:
     """Install this ocishim in a launcher's place, with its options."""
     settings = copy.copy(old.settings)
     settings.identity = settings_for_runtime(settings.runtime_path).identity
@@ -106,7 +102,7 @@ def refresh(old: launcher.Launcher) -> launcher.Launcher:
     if path.parent.name != "bin":
         raise Refusal(f"{path} is a copy of a launcher", "run ocishim install, and copy it again")
     python = settings.python if os.path.exists(settings.python) else None
-    return install(settings, path.parents[1], path.name, python)
+    return write(prepare(settings, path.parents[1], path.name, python))
 
 
 def options_of(settings: Settings) -> dict[str, str]:
@@ -119,52 +115,13 @@ def options_of(settings: Settings) -> dict[str, str]:
     return {"--" + key.replace("_", "-"): header[key] for key in _OPTIONS if header.get(key)}
 
 
-def uninstall(prefix: Path, name: str, *, force: bool) -> int:
-    """Return how many containers still need the launcher's path, which then stays."""
-    path, _ = _layout(prefix, name)
-    users = 0 if force or not path.exists() else route.count_monitors(path)
-    if os.path.lexists(path) and not _is_installed(path):
-        raise Refusal(f"{path} is not an ocishim launcher", "check --prefix and --name")
-    unshare.containers_of(path)
-    if not users:
-        path.unlink(missing_ok=True)
-    retire(prefix, name)
-    command.unlink(path.parent)
-    return users
-
-
-def retire(prefix: Path, name: str) -> None:
-    """Remove ocishim's files, and make the launcher a script that only calls the runtime."""
-    path, home = _layout(prefix, name)
-    if launcher.is_launcher(path):
-        real = files.encode(shlex.quote(launcher.read(path).settings.runtime_path))
-        text = b'#!/bin/sh\n%s\nexec %s "$@"\n' % (launcher.RETIRED, real)
-        atomic.replace(path, text, 0o755)
-    _remove_tree(home, prefix)
-
-
 def installed(prefix: Path) -> list[str]:
     """Return the names of the launchers under `prefix`, and of what is left of any."""
     names = {path.name for path in prefix.glob("lib/ocishim/*")}
-    return sorted(names | {path.name for path in prefix.glob("bin/*") if _is_installed(path)})
+    return sorted(names | {path.name for path in prefix.glob("bin/[!.]*") if _is_installed(path)})
 
 
-def package_files(package: Path = PACKAGE) -> dict[Path, bytes]:
-    paths = sorted(p for p in package.rglob("*") if p.suffix in (".py", ".sh"))
-    return {path.relative_to(package): path.read_bytes() for path in paths}
-
-
-def digest(sources: dict[Path, bytes]) -> str:
-    return hashlib.sha256(repr([(str(k), v) for k, v in sources.items()]).encode()).hexdigest()[:16]
-
-
-def python_command(python: str, library: Path) -> list[str]:
-    """Return the words that run the `ocishim` command from a copy of the package."""
-    code = "import sys; sys.path.insert(0, sys.argv.pop(1)); import ocishim.cli; ocishim.cli.main()"
-    return [python, "-I", "-S", "-B", "-X", "utf8", "-c", code, str(library)]
-
-
-def _layout(prefix: Path, name: str) -> tuple[Path, Path]:
+def layout(prefix: Path, name: str) -> tuple[Path, Path]:
     if not argv.is_id(name):
         raise Refusal(f"bad name {quoted(name)}", "use letters, digits and _+.-")
     return prefix / "bin" / name, prefix / "lib" / "ocishim" / name
@@ -174,45 +131,28 @@ def _is_installed(path: Path) -> bool:
     return launcher.is_launcher(path) or launcher.is_retired(path)
 
 
-def _check_same_kind(new: launcher.Launcher) -> None:
-    """runc and crun can't read each other's state, so a switch strands running containers."""
-    old = launcher.read_if_any(new.path)
-    if old and old.settings.kind != new.settings.kind and route.count_monitors(new.path):
-        raise Refusal(
-            f"{new.path} serves running {old.settings.kind} containers", "choose another --name"
-        )
+def check_is_ours(path: Path, hint: str) -> None:
+    if os.path.lexists(path) and not _is_installed(path):
+        raise Refusal(f"{path} exists and is not an ocishim launcher", hint)
 
 
-def _fill(library: Path, sources: dict[Path, bytes], python: str) -> None:
-    """Make `library` whole, file by file, so that this also repairs one that is in use."""
-    for name, data in sources.items():
-        target = library / "ocishim" / name
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if not target.is_file() or target.read_bytes() != data or target.stat().st_mode & 0o022:
-            atomic.replace(target, data, 0o644)
-    try:
-        tools.run([python, "-I", "-S", *_COMPILE, str(library)])
-    except subprocess.SubprocessError:
-        raise Refusal(f"{python} can't compile {library}", "is the disk full?") from None
-    for path in (library, *library.rglob("*")):
-        path.chmod(0o755 if path.is_dir() else 0o644)
-    (library / "stamp").touch()
-    os.utime(library / "stamp", ns=(time.time_ns(), os.stat(python).st_mtime_ns))
-
-
-def _command(python: str, library: Path) -> bytes:
-    return files.encode(f'#!/bin/sh\nexec {shlex.join(python_command(python, library))} "$@"\n')
+def _command(python: str, folder: Path) -> bytes:
+    words = shlex.join(library.python_command(python, folder))
+    return files.encode(f'#!/bin/sh\nexec {words} "$@"\n')
 
 
 def _prune(home: Path, current: Path, previous: Path | None) -> None:
     """Keep the code that the replaced launcher used: a call may be on its way into it."""
-    if previous != current:
-        for path in home.iterdir():
-            if path.is_dir() and path not in (current, previous):
-                shutil.rmtree(path)
+    others = [path for path in home.iterdir() if path.is_dir() and path != current]
+    if previous == current:  # Then a call can be in the one before, which is the newest whole one.
+        whole = [path for path in others if (path / "stamp").exists()]
+        previous = max(whole, key=lambda path: (path / "stamp").stat().st_ctime_ns, default=None)
+    for path in others:
+        if path != previous:
+            shutil.rmtree(path)
 
 
-def _remove_tree(path: Path, prefix: Path) -> None:
+def remove_tree(path: Path, prefix: Path) -> None:
     """Remove `path`, and its parents up to lib/ocishim once they are empty."""
     with suppress(FileNotFoundError):
         shutil.rmtree(path)

@@ -6,6 +6,7 @@ would pick.
 
 import os
 import re
+from contextlib import ExitStack, closing
 
 import prctl
 import pytest
@@ -13,6 +14,7 @@ import pytest
 from ocishim.node import procfs
 
 from ..conftest import require
+from ..support import wholenode
 from ..support.bed import enter_private_mounts, reap, run
 from ..support.configs import Node
 from ..support.parts import descendants
@@ -36,6 +38,13 @@ def bed(session_bed, private_mounts):
 @pytest.fixture(params=["1.6", "2"])
 def node(request, session_bed, tmp_path):
     return Node(tmp_path / "etc/config.toml", request.param, session_bed.launcher("old-runc"))
+
+
+@pytest.fixture
+def start(bed, tmp_path_factory):
+    """Give the test this machine's folders for itself. Returns a way to start an engine there."""
+    with wholenode.private_files(tmp_path_factory.mktemp("node")), ExitStack() as stack:
+        yield lambda engine, *args: stack.enter_context(closing(engine(bed, *args)))
 
 
 class Births:

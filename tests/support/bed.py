@@ -34,9 +34,10 @@ def run(*command, check=True, **options):
     return result
 
 
-def ocishim(*args, check=True, prefix=(), source=CHECKOUT, **options):
+def ocishim(*args, check=True, prefix=(), source=CHECKOUT, kill_at=0, **options):
     """Run the `ocishim` command of the checkout, or of another copy of the source."""
-    command = (*prefix, PYTHON, "-B", "-m", "ocishim", *args)
+    start = (CHECKOUT / "tests/support/killing.py", str(kill_at)) if kill_at else ("-m", "ocishim")
+    command = (*prefix, PYTHON, "-B", *start, *args)
     return run(*command, check=check, cwd=source, errors="replace", **options)
 
 

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from ocishim.noise.watch.events import OF_CPUS, OF_LIVES
 
-from . import scenes
+from . import arm64, scenes
 from .bed import run
 from .parts import BUSYBOX, CACHE, CHECKOUT, PYTHON, WORKAROUNDS
 from .tracer import EVENTS
@@ -35,8 +35,8 @@ mkdir /host /rw /new
 mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=524288 host /host
 mount -t tmpfs -o mode=755 tmpfs /rw
 mkdir /rw/upper /rw/work
-mount -t overlay -o lowerdir=/host,upperdir=/rw/upper,workdir=/rw/work overlay /new
-mount -t proc proc /new/proc
+mount -t overlay -o lowerdir=/host{root},upperdir=/rw/upper,workdir=/rw/work overlay /new
+{lay_out}mount -t proc proc /new/proc
 mount -t sysfs sysfs /new/sys
 mount -t devtmpfs dev /new/dev
 mkdir -p /new/dev/pts /new/dev/shm
@@ -54,6 +54,11 @@ AGENT = f"""\
 #!/bin/sh
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/root OCISHIM_CACHE='{CACHE}'
 cd '{CHECKOUT}' && {PYTHON} -m tests.support.agent
+"""
+# A root of unpacked packages has only their files.
+LAY_OUT = f"""\
+cd /new && mkdir -p proc sys dev run root tmp var/tmp './{CHECKOUT}' && cd /
+mount -o bind '/host/{CHECKOUT}' '/new/{CHECKOUT}'
 """
 CGROUP_MOUNTS = {
     1: """\
@@ -95,6 +100,7 @@ class Machine:
     memory: str = "2G"
     nic: str = "none"
     is_watched: bool = False
+    root: Path | None = None  # For arm64, which can't run this machine's programs.
 
     @property
     def tree(self):
@@ -107,21 +113,28 @@ class GuestLost(Exception):
 
 class Guest:
     def __init__(self, machine, bed):
-        """Install the bed's launchers first: the guest may not see later changes."""
+        """Install the bed's launchers first: the guest may not see later changes.
+
+        A guest with a root of its own makes its own bed.
+        """
         self.machine = machine
         self.bed = bed
         self.dir = Path(tempfile.mkdtemp(prefix="ocishim-guest-"))
         self.qemu = None
 
     def __enter__(self):
-        self.bed.launcher("old-runc")
+        if not self.machine.root:
+            self.bed.launcher("old-runc")
         try:
             self._build_initramfs()
             # The emulator can panic a kernel that patches its own text, as each does at first.
             for attempts_left in (3, 2, 1, 0):
                 try:
                     self._boot()
-                    self.run(scenes.drop_anchors, self.bed, seconds=60)
+                    options = arm64.OFFER if self.machine.root else ()
+                    if self.machine.root:
+                        self.bed = self.run(arm64.new_bed)
+                    self.run(scenes.drop_anchors, self.bed, options, seconds=60)
                     return self
                 except GuestLost:
                     self._stop()
@@ -167,14 +180,17 @@ class Guest:
         machine, stage = self.machine, self.dir / "initramfs"
         for name in ("bin", "modules", "dev"):
             (stage / name).mkdir(parents=True)
-        shutil.copy(BUSYBOX, stage / "bin")
+        shutil.copy(f"{machine.root or ''}{BUSYBOX}", stage / "bin")
         for number, module in enumerate(_module_files(machine.tree)):
             data = module.read_bytes()
             data = lzma.decompress(data) if module.suffix == ".xz" else data
             (stage / f"modules/{number:02}.ko").write_bytes(data)
         plain_boot = CGROUP_MOUNTS[machine.cgroup] + "exec switch_root /new /agent"
         boot = SYSTEMD_BOOT if machine.systemd else plain_boot
-        for name, text in (("init", INIT.format(boot=boot)), ("agent", AGENT)):
+        init = INIT.format(
+            boot=boot, root=machine.root or "", lay_out=LAY_OUT if machine.root else ""
+        )
+        for name, text in (("init", init), ("agent", AGENT)):
             (stage / name).write_text(text)
             (stage / name).chmod(0o755)
         names = "\n".join(str(path.relative_to(stage)) for path in sorted(stage.rglob("*")))
@@ -189,7 +205,8 @@ class Guest:
         events |= {name.split("/")[1] for name in OF_LIVES | OF_CPUS if machine.is_watched}
         events = ",".join(sorted(events))
         cmdline = (
-            "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable no_timer_check nosoftlockup "
+            f"console={'ttyAMA0' if machine.root else 'ttyS0'} "
+            "quiet panic=-1 mitigations=off tsc=reliable no_timer_check nosoftlockup "
             f"cryptomgr.notests apparmor=0 norandmaps trace_buf_size=64k trace_event={events} "
             "sysrq_always_enabled "
             f"systemd.unified_cgroup_hierarchy={machine.cgroup - 1} {machine.cmdline}"
@@ -214,7 +231,13 @@ class Guest:
             "multidevs=remap",
             "-chardev": f"socket,id=agent,fd={theirs.fileno()}",
         }
-        command = ["qemu-system-x86_64", "-nodefaults", "-no-reboot"]
+        if machine.root:
+            arguments |= {"-machine": "virt,gic-version=3", "-cpu": "neoverse-n1"}
+        command = [
+            f"qemu-system-{'aarch64' if machine.root else 'x86_64'}",
+            "-nodefaults",
+            "-no-reboot",
+        ]
         command += [word for pair in arguments.items() for word in pair]
         command += ["-device", "virtio-serial", "-device", "virtserialport,chardev=agent"]
         prctl = ctypes.CDLL(None).prctl

@@ -1,6 +1,7 @@
 """The guests that tests boot."""
 
 from .guest import Machine
+from .parts import CACHE
 
 ISOLATED = "nohz_full=4-7 isolcpus=4-7"
 # QEMU numbers SMT siblings next to each other: 4 and 5 share a core.
@@ -15,7 +16,9 @@ SPINNING = Machine(
     cpus=4,
     cmdline="nohz_full=1-3 isolcpus=managed_irq,domain,1-3 rcu_nocbs=1-3 irqaffinity=0",
 )
-SYSTEMD = Machine("6.12", cgroup=2, cpus=4, cmdline="nohz_full=2-3 isolcpus=2-3", systemd=True)
+SMALL = "nohz_full=2-3 isolcpus=2-3 irqaffinity=0-1"  # As in docs/one-machine.md.
+SYSTEMD = Machine("6.12", cgroup=2, cpus=4, cmdline=SMALL, systemd=True, is_watched=True)
+ARM64 = Machine("arm64-16k", cgroup=2, cpus=4, cmdline=SMALL, is_watched=True, root=CACHE / "arm64")
 SYSTEMD_V1 = Machine("6.1", cgroup=1, cpus=4, cmdline="nohz_full=2-3 isolcpus=2-3", systemd=True)
 REALTIME = Machine("rt", cgroup=2, cpus=4, cmdline="nohz_full=2-3 isolcpus=2-3 irqaffinity=0-1")
 KUBERNETES = Machine(

@@ -31,6 +31,7 @@ CONTAINERDS = {
 }
 FIRST_RELEASE = "47f16b2"  # Format 1.
 LAST_RELEASE = "e28502a"  # Format 2.
+PODMAN_5 = CACHE / "podman-5/bin/podman"
 WORKLOADS = CACHE / "workloads"
 KUBERNETES = CACHE / "kubernetes/bin"
 CHART = CHECKOUT / "examples/helm/ocishim"

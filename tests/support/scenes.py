@@ -24,14 +24,14 @@ KTHREADD = 2
 _ANCHORS = ExitStack()
 
 
-def drop_anchors(bed):
+def drop_anchors(bed, options):
     """Take one of everything whose first use, or last, makes the kernel patch its own text."""
 
     def edit(config):
         config["linux"]["resources"]["cpu"].update(quota=50000, period=100000)
 
     _ANCHORS.enter_context(tracer.tracing())
-    _ANCHORS.enter_context(bed.container("old-runc", "0", edit=edit))
+    _ANCHORS.enter_context(bed.container("old-runc", "0", edit=edit, options=options))
 
 
 @dataclass

@@ -94,7 +94,9 @@ class StubNode(Sysroot):
             stub = write_stub(prefix / "stub", version, is_wrapper=is_wrapper)
             settings = install.settings_for_runtime(str(stub))
             vars(settings).update(changes, sysroot=str(self.path))
-            self._launchers[key] = install.install(settings, prefix, "launcher", str(python))
+            self._launchers[key] = install.write(
+                install.prepare(settings, prefix, "launcher", str(python))
+            )
         return self._launchers[key]
 
     def container(

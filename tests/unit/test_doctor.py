@@ -23,6 +23,7 @@ class Node(Sysroot):
         self.cpu_file("nohz_full", "4-7")
         shutil.copy(launcher, self.write(LAUNCHER, ""))
         self.containerd(PATTERNS)
+        self.write("var/lib/kubelet/config.yaml", "")
         self.container("definitive")
         self.write("sys/fs/cgroup/pod/c/cpu.max", "max 100000")
 

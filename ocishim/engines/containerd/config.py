@@ -13,8 +13,9 @@ from typing import Any, Optional
 
 from ...core.quickjson import dig
 from ...errors import Refusal
-from ...node import files
+from ...launchers import atomic
 from .. import toml
+from ..rewrite import text_of
 from ..toml import Key, Table
 
 # The CRI plugin's name in config versions 1, 2, and 3 and later.
@@ -38,12 +39,7 @@ class File:
 
     @cached_property
     def document(self) -> toml.Document:
-        try:
-            return toml.Document(self.text)
-        except (ValueError, RecursionError) as error:
-            if "\0" in self.text:
-                raise Refusal(f"{self.path} is not UTF-8 text", "save it as UTF-8") from None
-            raise Refusal(f"{self.path} is not valid TOML ({error})", "fix it") from None
+        return toml.parse(self.path, self.text)
 
     @property
     def root(self) -> Table:
@@ -66,10 +62,6 @@ class File:
         names = map(str, listed if isinstance(listed, list) else [])
         full = (sysroot + name if name[:1] == "/" else self.path.parent / name for name in names)
         return [Path(os.path.normpath(name)) for name in full]
-
-
-def text_of(path: Path) -> str | None:
-    return files.read(str(path)) if path.exists() else None
 
 
 def load(main: Path, sysroot: str = "", texts: Texts | None = None) -> list[File]:
@@ -97,6 +89,12 @@ def _matches(pattern: Path, texts: Texts) -> list[Path]:
     found = set(Path("/").glob(re.sub(r"\*+", "*", str(pattern.relative_to("/")))))
     found |= {path for path in texts if fits(path, pattern)}
     return sorted(path for path in found if texts.get(path, "") is not None)
+
+
+def imports_drafts(loaded: list[File], folder: Path) -> bool:
+    """Whether containerd would read a draft of ours in `folder`, as with `conf.d/*`."""
+    draft = folder / atomic.DRAFTS.replace("*", "name")
+    return any(fits(draft, pattern) for file in loaded for pattern in file.imports())
 
 
 def fits(path: PurePath, pattern: PurePath) -> bool:

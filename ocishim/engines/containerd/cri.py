@@ -1,6 +1,6 @@
-"""Asks the running containerd for its handlers and its pods.
+"""Asks the running containerd for its handlers, its pods and its containers.
 
-Each is one unary gRPC call of CRI's `RuntimeService`, for which a few HTTP/2 frames will do.
+Each question is a unary gRPC call, for which a few HTTP/2 frames will do.
 """
 
 from __future__ import annotations
@@ -20,17 +20,18 @@ _HEADERS = {
     ":method": "POST",
     ":scheme": "http",
     ":authority": "localhost",
-    ":path": "/runtime.v1.RuntimeService/{}",
-    "content-type": "application/grpc",
-    "te": "trailers",
 }
+_GRPC_HEADERS = {"content-type": "application/grpc", "te": "trailers"}
+_CRI = "/runtime.v1.RuntimeService/"
+_NAMESPACES = "/containerd.services.namespaces.v1.Namespaces/List"
+_CONTAINERS = "/containerd.services.containers.v1.Containers/List"
 _VERBOSE = b"\x08\x01"  # StatusRequest{verbose: true}
 
 
 def handlers(address: str) -> dict[str, Table]:
     """Return what a launcher depends on in each handler, spelled as in TOML. Raises OSError."""
     # StatusResponse has the map `info` as field 2; an entry has its key as 1 and value as 2.
-    entries = _messages(_call(address, "Status", _VERBOSE), 2)
+    entries = _messages(_call(address, _CRI + "Status", _VERBOSE), 2)
     info = {entry.get(1): entry.get(2, b"") for entry in entries}
     runtimes = dig(json.loads(info.get(b"config", b"{}")), "containerd", "runtimes") or {}
     return {
@@ -54,23 +55,47 @@ def outdated(running: dict[str, Table], reading: Table) -> list[str]:
 
 
 def pods(address: str, handler: str) -> list[str]:
-    """Return NAMESPACE/NAME of each pod that runs with this handler. Raises OSError."""
-    # PodSandbox has its metadata as 2, its state as 3 unless it is ready, and its handler as 7.
-    sandboxes = _messages(_call(address, "ListPodSandbox", b""), 1)
-    ours = [one for one in sandboxes if one.get(7) == handler.encode() and 3 not in one]
+    """Return NAMESPACE/NAME of each pod of this handler, finished or not. Raises OSError."""
+    # PodSandbox has its metadata as 2 and its handler as 7.
+    sandboxes = _messages(_call(address, _CRI + "ListPodSandbox", b""), 1)
+    ours = [one for one in sandboxes if one.get(7) == handler.encode()]
     names = (dict(_fields(one[2])) for one in ours)
     return [(name[3] + b"/" + name[1]).decode(errors="replace") for name in names]
+
+
+def containers(address: str) -> Iterator[tuple[str, dict[str, str], str]]:
+    """Yield the id, labels and `BinaryName` of each, stopped ones too. Raises OSError."""
+    for namespace in _messages(_call(address, _NAMESPACES, b""), 1):
+        listed = _call(address, _CONTAINERS, b"", namespace[1].decode())
+        for _, container in _fields(listed):
+            # Container has its labels as 2 and its runtime as 4. That has options as 2, whose
+            # value, also 2, has the binary as 6.
+            labels = {one[1].decode(): one.get(2, b"").decode() for one in _messages(container, 2)}
+            binary = container
+            for field in (4, 2, 2):
+                binary = dict(_fields(binary)).get(field, b"")
+            is_runc = config.SHIM.encode() in dict(_fields(container)).get(4, b"")
+            binary = dict(_fields(binary)).get(6, b"") if is_runc else b""
+            yield dict(_fields(container))[1].decode(), labels, binary.decode()
+
+
+def answers(address: str) -> bool:
+    with socket.socket(socket.AF_UNIX) as connection:
+        return connection.connect_ex(address) == 0
 
 
 def _messages(message: bytes, field: int) -> list[dict[int, bytes]]:
     return [dict(_fields(value)) for number, value in _fields(message) if number == field]
 
 
-def _call(address: str, method: str, request: bytes) -> bytes:
+def _call(address: str, method: str, request: bytes, namespace: str = "") -> bytes:
     # Each header is a literal with a new name, which needs no HPACK table.
-    pairs = [(key.encode(), value.format(method).encode()) for key, value in _HEADERS.items()]
+    fields = {**_HEADERS, ":path": method, **_GRPC_HEADERS}
+    if namespace:
+        fields["containerd-namespace"] = namespace
+    pairs = [(key.encode(), value.encode()) for key, value in fields.items()]
     headers = b"".join(b"\0%c%s%c%s" % (len(k), k, len(v), v) for k, v in pairs)
-    room = (1 << 24).to_bytes(4, "big")
+    room = (1 << 30).to_bytes(4, "big")
     with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as stream:
         connection.settimeout(20)
         connection.connect(address)
@@ -81,7 +106,7 @@ def _call(address: str, method: str, request: bytes) -> bytes:
             + _frame(HEADERS, END_HEADERS, 1, headers)
             + _frame(DATA, END_STREAM, 1, b"\0" + len(request).to_bytes(4, "big") + request)
         )
-        body = b""
+        body = bytearray()
         while len(head := stream.read(9)) == 9:
             kind, flags, payload = head[3], head[4], stream.read(int.from_bytes(head[:3], "big"))
             if kind == DATA:
@@ -92,7 +117,7 @@ def _call(address: str, method: str, request: bytes) -> bytes:
                 break
     if len(body) != 5 + int.from_bytes(body[1:5], "big"):
         raise OSError(f"{address} does not serve CRI")
-    return body[5:]
+    return bytes(body[5:])
 
 
 def _frame(kind: int, flags: int, stream: int, payload: bytes) -> bytes:

@@ -11,6 +11,7 @@ from pathlib import Path
 from ...core.quickjson import dig
 from ...errors import Refusal
 from ...launchers import tools
+from ..rewrite import text_of
 from ..toml import Table
 from . import config
 from .config import File
@@ -106,6 +107,12 @@ class Setup:
         return self.named_binary or next(map(str, found), "")
 
     @property
+    def is_confined(self) -> bool:
+        """As `is_strict` in MicroK8s. Such a snap has a root of its own, and AppArmor's rules."""
+        snap = text_of(Path(f"{self.root}/snap/microk8s/current/meta/snap.yaml")) or ""
+        return self.distribution == MICROK8S and bool(re.search(r"(?m)^confinement:.*strict", snap))
+
+    @property
     def templates(self) -> list[Path]:
         return [self.main.with_name(name) for name in self.distribution.templates]
 
@@ -144,10 +151,10 @@ def find(named: str = "", main: Path | None = None, binary: str = "", sysroot: s
     return Setup(ALL[named] if named else _of_config(main), main, binary)
 
 
-def programs() -> list[str]:
+def programs(sysroot: str = "") -> list[str]:
     """Return the folders in which this node's distribution has its own runc."""
     with suppress(Refusal):
-        return list(_of_node("").programs)
+        return list(_of_node(sysroot).programs)
     return []
 
 
@@ -162,7 +169,7 @@ def _of_node(sysroot: str) -> Distribution:
 
 
 def _of_config(main: Path) -> Distribution:
-    opening = File(main, config.text_of(main) or "").opening
+    opening = File(main, text_of(main) or "").opening
     for one in ALL.values():
         # MicroK8s's `current` is a link to a numbered folder.
         is_there = str(main).endswith(one.config) or main.resolve() == Path(one.config).resolve()

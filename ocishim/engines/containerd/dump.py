@@ -4,6 +4,8 @@ import os
 import re
 import subprocess
 import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import lru_cache
 from pathlib import Path
 
@@ -16,11 +18,11 @@ from . import config
 from .config import File
 
 
-def of_path(containerd: str, path: Path) -> Table:
+def of_path(containerd: str, path: Path, fds: Sequence[int] = ()) -> Table:
     """Return the whole config as containerd reads it, less the list of imports."""
     # Only the default path may be missing, and means what an empty file does.
     name = str(path) if path.exists() else os.devnull
-    result = _run(containerd, "--config", name, "config", _verb(containerd))
+    result = _run(containerd, "--config", name, "config", _verb(containerd), fds=fds)
     if result.returncode:
         reason = "".join(files.decode(result.stderr).strip().splitlines()[-1:])
         raise Refusal(f"containerd rejects the config ({printable(reason, 600)})", "fix that")
@@ -31,16 +33,18 @@ def of_path(containerd: str, path: Path) -> Table:
 
 def of_files(containerd: str, staged: list[File]) -> Table:
     """Return what containerd would read if the files had these texts. Touches none of them."""
-    with tempfile.TemporaryDirectory(prefix="ocishim-") as folder:
-        copies = [Path(folder, f"{number}.toml") for number in range(len(staged))]
+    with ExitStack() as stack:
+        # These have no names, so a kill leaves no copy of a config behind.
+        copies = [stack.enter_context(tempfile.TemporaryFile()) for _ in staged]
+        paths = {f"/proc/self/fd/{copy.fileno()}": file for copy, file in zip(copies, staged)}
+        first, *others = map(Path, paths)
         for copy, file in zip(copies, staged):
-            imports = copies[1:] if copy == copies[0] else []
-            copy.write_bytes(files.encode(_with_imports(file, imports)))
+            copy.write(files.encode(_with_imports(file, others if copy is copies[0] else [])))
+            copy.flush()
         try:
-            return of_path(containerd, copies[0])
+            return of_path(containerd, first, [copy.fileno() for copy in copies])
         except Refusal as error:
-            own_name = re.compile(re.escape(folder) + r"/(\d+)\.toml")
-            problem = own_name.sub(lambda m: str(staged[int(m[1])].path), error.problem)
+            problem = re.sub(r"/proc/self/fd/\d+", lambda m: str(paths[m[0]].path), error.problem)
             raise Refusal(problem, error.hint) from None
 
 
@@ -68,10 +72,12 @@ def _verb(containerd: str) -> str:
     return "migrate" if re.search(r"\sv?2\.0\.[0-5](?!\d)", version) else "dump"
 
 
-def _run(*command: str) -> subprocess.CompletedProcess[bytes]:
+def _run(*command: str, fds: Sequence[int] = ()) -> subprocess.CompletedProcess[bytes]:
     try:
         # In /, as under systemd: old versions resolve relative globs in the working directory.
-        return subprocess.run(command, input=b"", capture_output=True, cwd="/", timeout=120)
+        return subprocess.run(
+            command, input=b"", capture_output=True, cwd="/", pass_fds=fds, timeout=120
+        )
     except subprocess.TimeoutExpired:
         raise Refusal(f"{' '.join(command)} does not finish", "run it to see why") from None
 

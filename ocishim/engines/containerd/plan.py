@@ -9,9 +9,10 @@ from pathlib import Path
 from ...core.quickjson import dig
 from ...errors import Refusal, quoted
 from ...launchers import launcher as launchers
-from ..rewrite import Rewrite
+from .. import rewrite
+from ..rewrite import Rewrite, text_of
 from ..toml import Key, Table
-from . import config, dump, edit, place
+from . import config, cri, dump, edit, k0s, place
 from .change import Change
 from .config import File, Texts
 from .distributions import Setup
@@ -25,7 +26,7 @@ class _Configs:
             raise Refusal("found no containerd to check the result", "name it with --containerd")
         self.setup = setup
         self.loaded, self.now = _read(setup)
-        sources = [File(p, config.text_of(p) or "") for p in place.sources(setup, name)]
+        sources = [File(p, text_of(p) or "") for p in place.sources(setup, name)]
         self.lasting = [f for f in self.loaded + sources if not place.is_generated(setup, f)]
         self.texts: dict[Path, str | None] = {}
         for file in self.loaded + sources:
@@ -45,15 +46,25 @@ class _Configs:
     def change(self, texts: Texts, expected: Table) -> Change:
         generated = {file.path for file in self.loaded if file not in self.lasting}
         lasting = {path: text for path, text in texts.items() if path not in generated}
-        wanted = (Rewrite(path, config.text_of(path), text) for path, text in lasting.items())
+        wanted = (
+            Rewrite(
+                path, text_of(path), text, None, config.imports_drafts(self.loaded, path.parent)
+            )
+            for path, text in lasting.items()
+        )
         # Additions go first, so that a block that moves is never missing.
         rewrites = sorted((one for one in wanted if one.old != one.new), key=Rewrite.shrinks)
+        for count in range(1, len(rewrites)):  # A kill may come between any two.
+            self.read({one.path: one.new for one in rewrites[:count]})
         model = config.binary(config.default_handler(self.reading))
         return Change(self.setup, self.loaded, rewrites, expected, model, lasting == texts)
 
 
 def add(setup: Setup, name: str, launcher: str, default: bool | None = None) -> Change:
     """`default`: whether the default handler gets the launcher too. None leaves that as it is."""
+    if setup.is_confined:
+        problem = "this MicroK8s has strict confinement, so its containerd can't reach a launcher"
+        raise Refusal(problem, "install MicroK8s with --classic")
     configs = _Configs(setup, name)
     reading, texts = configs.reading, dict(configs.texts)
     _check_model(setup, reading, name)
@@ -78,6 +89,13 @@ def add(setup: Setup, name: str, launcher: str, default: bool | None = None) -> 
 
 
 def remove(setup: Setup, name: str) -> Change:
+    for path in set(k0s.blocking(setup)) & set(place.sources(setup, name)):
+        # After an upgrade k0s may not start, and then generates no config to check this with.
+        old = text_of(path) or ""
+        is_only_ours = edit.is_empty_file_of_ours(edit.without_block(old, name))
+        if is_only_ours and not cri.answers(setup.socket({})):
+            before, removal = [File(path, old)], [Rewrite(path, old, None)]
+            return Change(setup, before, removal, {}, "", is_final=False, is_blind=True)
     configs = _Configs(setup, name)
     if name in config.handlers(configs.reading):
         problem = f"the handler {name} was not added by ocishim, or is an inline table"
@@ -100,6 +118,16 @@ def remove(setup: Setup, name: str) -> Change:
     return configs.change(configs.texts, configs.reading)
 
 
+def clear_drafts(setup: Setup) -> None:
+    """Remove what a killed change has left, which an earlier release did even among imports."""
+    paths = [setup.main, *place.sources(setup, "ocishim")]
+    with suppress(Refusal):  # The plan will report that.
+        paths += File(setup.main, text_of(setup.main) or "").imports()
+        rewrite.clear_drafts(paths)
+        paths += [file.path for file in config.load(setup.main)]
+    rewrite.clear_drafts(paths)
+
+
 def _patches(reading: Table, name: str, launcher: str, default: bool) -> list[edit.Patch]:
     """Return the ways to write the handler. Which one containerd heeds is for it to say."""
     model, key = config.default_handler(reading), config.default_key(reading)
@@ -119,7 +147,7 @@ def _patched(
     """Return `texts` with the first patch that adds the handler and does no more."""
 
     def file(path: Path) -> File:
-        text = texts[path] if path in texts else config.text_of(path)
+        text = texts[path] if path in texts else text_of(path)
         return File(path, where.start if text is None else text)
 
     if default and where.is_go_template:

@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 
-from ...setup import install
+from ...setup import library
 from .scope import Selection
 
 EVERY_SECONDS = 600
@@ -20,7 +20,7 @@ class Checkup:
         self.findings: Counter[tuple[str, str]] = Counter()  # By id and severity.
         sources = ",".join(selection.isolated_from or ())
         flags = {"launcher": selection.launcher, "root": selection.root, "isolated-from": sources}
-        self._command = install.python_command(sys.executable, install.PACKAGE.parent)
+        self._command = library.python_command(sys.executable, library.PACKAGE.parent)
         self._command += ["doctor", "--json", *(f"--{k}={v}" for k, v in flags.items() if v)]
         self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._process: subprocess.Popen[bytes] | None = None

@@ -135,7 +135,7 @@ class Containers:
         entry = node.entry(container := Container(path, node.host))
         one = old
         if not one or one.pid != container.pid:
-            label = Label.of(container.id, container.annotations)
+            label = Label.of(container.id, container.annotations, container.name)
             one = Watched(path, container.pid, label, container.cpuset_dir, _birth(container.pid))
             self._all.insert(0, one)
         one.shared, one.claim = container.sharing().added, Claim.of(entry)

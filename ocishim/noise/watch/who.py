@@ -42,7 +42,7 @@ _SOFTIRQS = (
 
 
 class Label(NamedTuple):
-    """A container's names. Outside a pod, its id stands for its name."""
+    """A container's names. If it has none, its id stands for it."""
 
     namespace: str = ""
     pod: str = ""
@@ -50,9 +50,9 @@ class Label(NamedTuple):
     id: str = ""
 
     @classmethod
-    def of(cls, id: str, annotations: dict[str, str]) -> Label:
+    def of(cls, id: str, annotations: dict[str, str], name: str = "") -> Label:
         pod = Pod(annotations)
-        name = "(pause)" if pod.is_pause else pod.container or id
+        name = name or ("(pause)" if pod.is_pause else pod.container or id)
         return cls(*(text[:253] for text in (pod.namespace, pod.name, name, id)))
 
     def __str__(self) -> str:

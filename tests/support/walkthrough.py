@@ -1,0 +1,168 @@
+"""docs/one-machine.md, as it is written. For a guest with systemd as PID 1."""
+
+import json
+import re
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+from ocishim.core.request import EXEC_CPUS, TRANSITION
+
+from .bed import SHOW_MASK, mask_of, run
+from .engines import DOCKER
+from .parts import CHECKOUT, wait_for
+
+FOLDERS = (
+    "/etc/containers",
+    "/etc/docker",
+    "/usr/share/containers",
+    "/usr/local/bin",
+    "/usr/local/lib",
+)
+PATH = "/usr/local/bin:/usr/sbin:/usr/bin:/run/docker-programs"
+
+
+def _files():
+    paths = (path for folder in FOLDERS for path in Path(folder).rglob("*"))
+    return {str(p): p.is_file() and (p.stat().st_mode, p.read_bytes()) for p in paths}
+
+
+def _shell(text, **options):
+    env = {"PATH": PATH, "HOME": "/root"}
+    merged = {"capture_output": False, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    return run(
+        "sh", "-ec", text, env=env, cwd=CHECKOUT, text=True, timeout=400, **merged, **options
+    ).stdout
+
+
+def _run_section(title):
+    page = (CHECKOUT / "docs/one-machine.md").read_text()
+    section = re.search(rf"(?ms)^## {title}$(.*?)(^## |\Z)", page)[1]
+    return [_shell(block) for block in re.findall(r"(?ms)^```sh$(.*?)^```", section)]
+
+
+@contextmanager
+def _podman():
+    """The guest's root is an overlay, on which Podman can't mount another."""
+    Path("/var/lib/containers").mkdir(exist_ok=True)
+    run("mount", "-t", "tmpfs", "tmpfs", "/var/lib/containers")
+    yield
+    run("umount", "--lazy", "/var/lib/containers")
+
+
+@contextmanager
+def _docker():
+    """As its package would have set it up, but for the network."""
+    if not (programs := Path("/run/docker-programs")).exists():
+        programs.mkdir()
+        (programs / "docker").symlink_to(DOCKER / "usr/bin/docker")
+    Path("/etc/docker").mkdir(exist_ok=True)
+    config = {
+        "data-root": "/run/docker-walk",
+        "storage-driver": "vfs",
+        "bridge": "none",
+        "iptables": False,
+    }
+    Path("/etc/docker/daemon.json").write_text(json.dumps(config, indent=4) + "\n")
+    settings = [
+        "Type=notify",
+        "ExecReload=/bin/kill -s HUP $MAINPID",
+        "KillMode=process",
+        "Delegate=yes",
+    ]
+    run(
+        "systemd-run",
+        "--unit=docker",
+        *(f"--property={one}" for one in settings),
+        DOCKER / "usr/sbin/dockerd",
+    )
+    try:
+        yield
+    finally:
+        run("systemctl", "stop", "docker")
+
+
+def walk(engine):
+    """Return the output of each block that proves it quiet, and the files that differ afterwards."""
+    with {"Podman": _podman, "Docker": _docker}[engine]():
+        before = _files()
+        for title in ("Install", f"With {engine}"):
+            _run_section(title)
+        proof = _run_section("Prove it quiet")
+        health = _shell(f"{engine.lower()} inspect --format '{{{{.State.Health.Status}}}}' feed")
+        _run_section(f"Undo it with {engine}")
+        _run_section("Uninstall")
+        after = _files()
+    return (
+        proof,
+        health.strip(),
+        [path for path in before | after if before.get(path) != after.get(path)],
+    )
+
+
+_USER_BUS = {
+    "dbus.socket": "[Socket]\nListenStream=%t/bus\n[Install]\nWantedBy=sockets.target\n",
+    "dbus.service": "[Service]\nExecStart=/usr/bin/dbus-daemon --session --address=systemd: --nofork "
+    "--nopidfile --systemd-activation\n",
+}
+
+
+@contextmanager
+def _user_session():
+    """A user's own systemd with the cpuset controller, as logind would start it."""
+    run("useradd", "--create-home", "--uid", "2000", "trader")
+    for name, text in _USER_BUS.items():
+        Path("/etc/systemd/user", name).write_text(text)
+    run("install", "-d", "-o", "trader", "-m", "700", "/run/user/2000")
+    env = {
+        "PATH": PATH,
+        "HOME": "/home/trader",
+        "XDG_RUNTIME_DIR": "/run/user/2000",
+        "USER": "trader",
+    }
+    Path("/etc/systemd/system/user@2000.service").write_text(
+        "[Service]\nUser=trader\nType=notify\nDelegate=cpu cpuset io memory pids\n"
+        "Slice=user-2000.slice\nEnvironment=XDG_RUNTIME_DIR=/run/user/2000\n"
+        "ExecStart=/lib/systemd/systemd --user\n"
+    )
+    run("systemctl", "daemon-reload")
+    run("systemctl", "start", "user@2000")
+
+    def as_user(*command, **options):
+        return run(
+            *command, env=env, user=2000, group=2000, extra_groups=[], cwd="/", text=True, **options
+        )
+
+    try:
+        as_user("systemctl", "--user", "start", "dbus.socket")
+        yield lambda *command, **options: as_user(
+            "systemd-run", "--user", "--scope", "-q", *command, **options
+        )
+    finally:
+        run("systemctl", "stop", "user@2000")
+
+
+def rootless(bed):
+    """Return the masks of an exec and a health check, `list`'s row, and what root's commands say."""
+    _shell("python3 -m ocishim install --shared-cpus 1; ocishim configure podman --write")
+    with _user_session() as user:
+        podman = ["podman", "--storage-driver=vfs", "--runtime", "ocishim"]
+        options = ["--name=mine", "--network=none", "--cpuset-cpus=2-3", "--stop-timeout=0"]
+        options += [f"--annotation={TRANSITION}=definitive", f"--annotation={EXEC_CPUS}=shared"]
+        options += ["--health-cmd", " ".join(SHOW_MASK), "--health-interval=disable"]
+        run("cp", "-a", bed.rootfs, rootfs := "/home/trader/rootfs")
+        run("chown", "-R", "trader:", rootfs)
+        user(*podman, "run", "-d", *options, "--rootfs", rootfs, "sleep", "1000")
+        masks = [mask_of(user(*podman, "exec", "mine", *SHOW_MASK).stdout)]
+        user(*podman, "healthcheck", "run", "mine")
+        (state,) = json.loads(user(*podman, "inspect", "mine").stdout)
+        masks.append(mask_of(state["State"]["Health"]["Log"][-1]["Output"]))
+        (row,) = json.loads(user("ocishim", "list", "--json").stdout)["containers"]
+        warning = json.loads(user("ocishim", "explain", "--json", "mine").stdout)["warning"]
+        user(*podman, "stop", "mine")
+        said = _shell("ocishim configure podman --undo || ocishim uninstall")
+        user(*podman, "start", "mine")
+        user(*podman, "rm", "--force", "mine")
+    _shell("ocishim configure podman --undo")
+    wait_for(lambda: "Removed" in _shell("ocishim uninstall"), 60)
+    return masks, row, warning, said
