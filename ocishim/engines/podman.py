@@ -133,8 +133,8 @@ def _last(tables: dict[Path, Table], key: str) -> Any:
 
 
 def rootless_homes() -> list[Path]:
-    """Return the homes of the users who have subordinate ids, as rootless Podman needs."""
-    homes = [Path.home()] if os.geteuid() else []
+    """Return our home, and those of users with subordinate ids, as rootless Podman needs."""
+    homes = [Path(os.path.expanduser("~"))]  # Podman 5 reads root's own config too.
     for line in files.peek("/etc/subuid").splitlines():
         with suppress(KeyError):
             owner = line.partition(":")[0]

@@ -40,7 +40,7 @@ def test_doctor_does_not_take_the_timer_for_a_device(guest):
 def test_watch(guest):
     report = guest.run(arm64.watched, guest.bed, seconds=400)
     rows = {(row["cpu"], row["source"], row["name"]) for row in report["intruders"]}
-    assert rows >= {(3, "host", "basename"), (2, "timer", "arch_timer"), (3, "ipi", "IPI")}
+    assert rows >= {(3, "host", "basename"), (3, "timer", "arch_timer"), (3, "ipi", "IPI")}
     assert {source for cpu, source, _ in rows if cpu == 2}.isdisjoint({"exec", "device"})
     assert [(one["result"], one["cpus"]) for one in report["execs"]] == [("placed", [1])]
     assert report["lost"] == 0

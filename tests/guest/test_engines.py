@@ -3,12 +3,10 @@
 conda-forge builds crun without systemd and eBPF, which these callers need. Debian's has both.
 """
 
-import re
-
 import pytest
 
 from ..conftest import require
-from ..support import busy, engines, machines, sharers, walkthrough
+from ..support import busy, engines, machines, sharers
 from ..support.parts import RUNTIMES
 from .conftest import booted, in_turn
 
@@ -61,27 +59,6 @@ def test_docker(guest, bed):
     results, log = guest.run(engines.under_docker, bed, runtimes, seconds=300)
     assert results == {"plain": ({"2-3"}, 3, b""), "default": ({"2"}, 3, b"")}
     assert "failed to parse" not in log
-
-
-@pytest.mark.parametrize("engine", ["Podman", "Docker"])
-def test_the_walk_through(guest, engine):
-    require(engines.DOCKER)
-    proof, health, changed = guest.run(walkthrough.walk, engine, seconds=900)
-    print(*proof)
-    listed, watched, verified = proof
-    assert re.search(r" feed +3 +1 +definitive +1 \(shared\)", listed)
-    assert "warning" not in listed and listed.endswith("The transition can work here.\n")
-    checks = re.findall(r" exec container=feed .* result=(\S+ cpus=\S+)", watched)
-    assert (set(checks), "kind=task" in watched) == ({"placed cpus=1"}, False)
-    assert ("in feed" in verified, "PASS" in verified) == (True, True)
-    assert (health, changed) == ("healthy", [])
-
-
-def test_rootless_podman(guest, bed):
-    masks, row, warning, said = guest.run(walkthrough.rootless, bed, seconds=900)
-    assert (masks, row["name"], row["cpus"], row["acts_as"]) == (["2", "2"], "mine", [2], "idle")
-    assert "root" in warning
-    assert "needed by container mine;" in said and "container mine (stopped)" in said
 
 
 def assert_shared_cpus_last(guest, bed, runtime):

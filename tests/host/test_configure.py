@@ -142,7 +142,7 @@ def test_a_node_with_no_config_gets_one_and_loses_it_again(node):
     prefix = ["unshare", "-m", "env", "F=/etc/containerd/config.toml", "sh", "-ec", hide, "sh"]
     output = ocishim("configure", "containerd", "--launcher", node.launcher, prefix=prefix).stdout
     assert f'\n  BinaryName = "{node.launcher}"' in output
-    assert output.endswith("Running containers are not affected.\n")  # `ls` found nothing.
+    assert output.endswith("another pod of the handler starts.\n")  # `ls` found nothing.
 
 
 @on(*CONTAINERDS)

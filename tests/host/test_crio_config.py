@@ -6,6 +6,7 @@ import pytest
 import tomllib
 
 from ..support.bed import ocishim
+from ..support.stubs import script
 
 PACKAGED = """\
 [crio.runtime]
@@ -79,6 +80,29 @@ def test_a_tuned_pod_keeps_its_tuning(crio):
     assert crio.findings() == set()
     crio.configure("--undo", "--like", "high-performance")
     assert crio.ours() == []
+
+
+@pytest.mark.parametrize(
+    ("version", "runtime", "devices", "memory"),
+    [
+        ("1.30.4", "old-runc", "io.kubernetes.cri-o.Devices", None),
+        ("1.34.0", "crun", "io.kubernetes.cri-o.Devices", "500KiB"),
+        ("1.37.0", "crun", "devices.crio.io", "500KiB"),
+    ],
+    indirect=["runtime"],
+)
+def test_the_built_in_handler_is_copied_as_each_version_has_it(
+    crio, session_bed, tmp_path, version, runtime, devices, memory
+):
+    """From `defaultRuntimeHandler` in pkg/config/config.go."""
+    for path in crio.folder.iterdir():
+        path.unlink()
+    script(tmp_path / "crio", f"echo crio version {version}")
+    args = ["--write", "--default", "--launcher", session_bed.launcher(runtime)]
+    crio.configure(*args, env={"PATH": f"{tmp_path}:/usr/bin"})
+    handler = crio.ours()[0]["runtimes"]["ocishim"]
+    assert handler["allowed_annotations"] == ["io.containers.trace-syscall", devices]
+    assert (handler.get("container_min_memory"), handler.get("runtime_root")) == (memory, None)
 
 
 def test_as_the_default(crio):

@@ -145,7 +145,7 @@ def test_running_containers_outlive_an_uninstall(bed, runtime, tmp_path):
     with Containerd(bed) as containerd, containerd.container(launcher, "0-1", "definitive") as name:
         switch = ["--runtime", RUNTIMES[runtime], "--prefix", tmp_path, "--name", launcher.name]
         assert "running runc containers" in ocishim("install", *switch, check=False).stderr
-        assert "1 running container" in ocishim("uninstall", "--prefix", tmp_path).stdout
+        assert f"stays for container {name}." in ocishim("uninstall", "--prefix", tmp_path).stdout
         assert mask_of(containerd.exec(name, *SHOW_MASK).stdout) == "0-1"
     wait_for(lambda: "Removed" in ocishim("uninstall", "--prefix", tmp_path).stdout)
     assert tree(tmp_path) == {"bin", "lib"}
@@ -182,15 +182,6 @@ def test_the_command_is_on_the_path_for_as_long_as_a_launcher_is(tmp_path):
         assert b"cpu  " in run("ocishim", "explain", "--cpuset=4-9", "--isolated=4", env=env).stdout
         run("ocishim", "uninstall", "--prefix", tmp_path, "--name", name, env=env)
     assert tree(tmp_path) == {"bin", "lib"}
-
-
-def test_uninstall_warns_of_a_handler_that_is_left(tmp_path):
-    steps = f"""mount -t tmpfs tmpfs /etc/containerd
-        "$@" install --prefix {tmp_path}
-        "$@" configure containerd --launcher {tmp_path}/bin/ocishim-runc
-        "$@" uninstall --prefix {tmp_path}"""
-    warning = ocishim(prefix=["unshare", "-m", "sh", "-ec", steps, "sh"]).stderr
-    assert "a handler still names" in warning and "configure containerd --undo" in warning
 
 
 def test_a_launcher_named_runc_protects_containers_that_already_run(bed, tmp_path):

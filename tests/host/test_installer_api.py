@@ -13,6 +13,7 @@ from ocishim.kubernetes import cluster
 from ocishim.kubernetes.steps import Orders, Steps
 
 from ..support.bed import run
+from ..support.parts import free_port
 
 
 class Api(BaseHTTPRequestHandler):
@@ -21,6 +22,8 @@ class Api(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
         if "forbidden" in self.path:
             status, reply = 403, {"message": "the policy says\nno"}
+        elif "status" in self.path:
+            status, reply = int(self.path[-3:]), {"message": "not now"}
         elif self.command == "GET":
             reply = {"items": list(leases.values())}
         elif "leases" in self.path:
@@ -52,7 +55,9 @@ def connect(tmp_path, monkeypatch):
         return context
 
     monkeypatch.setattr(ssl, "create_default_context", strict)
-    monkeypatch.setenv("no_proxy", "*")
+    # As many nodes have it. Nothing listens there, and urllib knows no CIDR.
+    monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("no_proxy", "127.0.0.0/8")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(tmp_path / "server.crt", tmp_path / "server.key")
     with HTTPServer(("127.0.0.1", 0), Api) as server:
@@ -80,6 +85,15 @@ def test_an_old_ca_is_taken_but_the_name_and_the_chain_are_checked(connect, tmp_
 def test_the_servers_reason_is_shown(connect):
     with pytest.raises(Refusal, match=r"the policy says\\nno"):
         connect("forbidden").set_label(True)
+
+
+@pytest.mark.parametrize(
+    ("status", "hint"),
+    [(401, "clock"), (403, "manifests"), (429, "overloaded"), (500, "health"), (503, "health")],
+)
+def test_each_answer_has_its_own_advice(connect, status, hint):
+    with pytest.raises(Refusal, match=f"not now; .*{hint}"):
+        connect(f"status{status}").set_label(True)
 
 
 def test_nodes_take_turns(connect, monkeypatch):

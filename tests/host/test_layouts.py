@@ -253,11 +253,35 @@ def test_microk8s_gets_it_in_its_template(session_bed, tmp_path):
     assert_is_ours(node.handlers()["ocishim"], node)
 
 
-def test_k0s_gets_a_drop_in_that_it_merges(session_bed, tmp_path):
+def test_a_strictly_confined_microk8s_is_refused(session_bed, tmp_path):
+    node = laid_out(tmp_path, session_bed, "microk8s", "1.6", SYSTEMD)
+    (node.folder / "containerd-template.toml").write_text(SYSTEMD)
+    (snap := tmp_path / "snap/microk8s/current/meta/snap.yaml").parent.mkdir()
+    snap.write_text("name: microk8s\nconfinement: classic\n")
+    node.configure()
+    snap.write_text("name: microk8s\nconfinement: strict\n")
+    node.configure("--undo")
+    node.assert_refuses("strict confinement")
+
+
+def old_k0s(session_bed, tmp_path):
     merged = tmp_path / "containerd-cri.toml"
     merged.write_text(SYSTEMD)
     text = f'# k0s_managed=true\nversion = 2\nimports = ["{merged}"]\n'
-    node = laid_out(tmp_path, session_bed, "k0s", "1.7", text)
+    return laid_out(tmp_path, session_bed, "k0s", "1.7", text), merged
+
+
+def test_the_drop_in_that_k0s_1_36_rejects_is_warned_of_and_can_be_undone(session_bed, tmp_path):
+    node, merged = old_k0s(session_bed, tmp_path)
+    assert "k0s 1.36" in node.configure().stdout
+    assert "k0s-upgrade-blocked" in ocishim("doctor", "--config", node.main, check=False).stdout
+    merged.unlink()  # It is in /run, and the new k0s stops before it has written anything.
+    node.configure("--undo")
+    assert list((node.folder / "containerd.d").iterdir()) == []
+
+
+def test_k0s_gets_a_drop_in_that_it_merges(session_bed, tmp_path):
+    node, merged = old_k0s(session_bed, tmp_path)
     ((name, text),) = written_by_configure(node, "k0scontroller").items()
     assert (name, merged.read_text()) == ("containerd.d/99-ocishim.toml", SYSTEMD)
     assert_is_ours(config.handlers(tomllib.loads(text))["ocishim"], node)

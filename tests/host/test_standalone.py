@@ -1,6 +1,7 @@
 """One machine with Podman or Docker: their configs, containers' names, and doctor."""
 
 import json
+import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -106,6 +107,15 @@ def test_dockerd_checks_the_result_if_it_can(configure, tmp_path):
     assert not (tmp_path / "daemon.json").exists()
 
 
+def test_a_dockerd_that_has_its_runtimes_from_flags(configure, tmp_path):
+    """It refuses to start if its file has that setting too."""
+    stand_in = script(tmp_path / "dockerd", "echo; read -r line")
+    pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+    with subprocess.Popen([stand_in, "--add-runtime", "kata=/k"], **pipes) as daemon:
+        daemon.stdout.readline()
+        assert "--add-runtime ocishim=" in configure("docker", "--write", check=False).stderr
+
+
 def test_podmans_drop_in_keeps_the_features_of_other_runtimes(configure, tmp_path):
     (tmp_path / "containers.conf").write_text('[engine]\nruntime_supports_json = ["mine"]\n')
     before, printed = snapshot(tmp_path), tomllib.loads(configure("podman").stdout)
@@ -169,6 +179,8 @@ def test_doctor_sees_a_runtime_that_has_gone(start):
     ocishim("install")
     for engine in ("docker", "podman"):
         ocishim("configure", engine, "--write")
+    assert findings() == {"docker-not-reloaded"}
+    docker.restart()
     docker.run("feed", "ocishim")
     assert findings() == set()
     write(docker.MAIN, "{}")

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -29,6 +30,7 @@ from ..support.parts import (
 )
 from ..support.terminal import on_terminal
 from ..support.watching import fetch, value, watching
+from ..support.wholenode import Containerd
 
 pytestmark = pytest.mark.alone
 HOSTILE = 'a"}\n\x1b[2J\\ é'
@@ -229,6 +231,22 @@ def test_a_bare_port_is_on_loopback_and_slow_clients_hold_up_nothing(box):
         watch.await_value('doctor_findings{id="promise"')
         assert len(procfs.threads(watch.process.pid)) < server.MAX_CLIENTS + 8
         assert "Traceback" not in watch.stop()
+
+
+def test_with_the_capabilities_of_its_unit(start):
+    """containerd finds this launcher on its shims' PATH, which the unit may not read."""
+    containerd = start(Containerd)
+    ocishim("install", "--prefix=/opt/containerd", "--name=runc", "--default-transition=definitive")
+    containerd.run("ran", notes=(), cpus="0")
+    (folder := Path("/var/lib/node-exporter")).mkdir(mode=0o755)
+    os.chown(folder, 65534, 65534)
+    unit = (CHECKOUT / "packaging/ocishim-watch.service").read_text()
+    kept = re.search("(?m)^CapabilityBoundingSet=(.*)", unit)[1].lower().replace("cap_", "+")
+    steps = 'mount -t tracefs none /sys/kernel/tracing; setpriv --bounding-set="$0" "$@"'
+    prefix = ["unshare", "-m", "sh", "-ec", steps, ",".join(["-all", *kept.split()])]
+    ocishim("watch", "--seconds=1", "--textfile", folder / "x.prom", prefix=prefix)
+    text = (folder / "x.prom").read_text()
+    assert (value(text, "cpu_owner"), value(text, "unprotected_containers")) == (1, 0)
 
 
 def test_no_tracing_outlives_it(box, births):

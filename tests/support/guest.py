@@ -100,6 +100,7 @@ class Machine:
     memory: str = "2G"
     nic: str = "none"
     is_watched: bool = False
+    is_parallel: bool = False  # For a loop with no `pause`, at which no other CPU gets its turn.
     root: Path | None = None  # For arm64, which can't run this machine's programs.
 
     @property
@@ -215,7 +216,7 @@ class Guest:
         self.replies = self.socket.makefile("rb")
         arguments = {
             # With a thread for each CPU, guests spin on locks whose holders wait for a core.
-            "-accel": "tcg,thread=single",
+            "-accel": f"tcg,thread={'multi' if machine.is_parallel else 'single'}",
             # QEMU gives only Intel models SMT without further flags.
             "-cpu": "qemu64,vendor=GenuineIntel,+ssse3,+sse4.1,+sse4.2,+popcnt",
             "-smp": f"{machine.cpus},sockets=1,threads={machine.threads}",

@@ -31,7 +31,7 @@ def _shell(text, **options):
     env = {"PATH": PATH, "HOME": "/root"}
     merged = {"capture_output": False, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     return run(
-        "sh", "-ec", text, env=env, cwd=CHECKOUT, text=True, timeout=400, **merged, **options
+        "sh", "-ec", text, env=env, cwd=CHECKOUT, text=True, timeout=200, **merged, **options
     ).stdout
 
 
@@ -83,7 +83,7 @@ def _docker():
 
 
 def walk(engine):
-    """Return the output of each block that proves it quiet, and the files that differ afterwards."""
+    """Return the output of each block of the proof, the health, and the files that have changed."""
     with {"Podman": _podman, "Docker": _docker}[engine]():
         before = _files()
         for title in ("Install", f"With {engine}"):
@@ -102,8 +102,8 @@ def walk(engine):
 
 _USER_BUS = {
     "dbus.socket": "[Socket]\nListenStream=%t/bus\n[Install]\nWantedBy=sockets.target\n",
-    "dbus.service": "[Service]\nExecStart=/usr/bin/dbus-daemon --session --address=systemd: --nofork "
-    "--nopidfile --systemd-activation\n",
+    "dbus.service": "[Service]\nExecStart=/usr/bin/dbus-daemon --session --address=systemd: "
+    "--nofork --nopidfile --systemd-activation\n",
 }
 
 
@@ -143,7 +143,7 @@ def _user_session():
 
 
 def rootless(bed):
-    """Return the masks of an exec and a health check, `list`'s row, and what root's commands say."""
+    """Return an exec's and a health check's mask, `list`'s row, and what the commands say."""
     _shell("python3 -m ocishim install --shared-cpus 1; ocishim configure podman --write")
     with _user_session() as user:
         podman = ["podman", "--storage-driver=vfs", "--runtime", "ocishim"]

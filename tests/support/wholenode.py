@@ -189,9 +189,13 @@ class Podman:
         write("/etc/containers/storage.conf", f'[storage]\ndriver = "vfs"\n{folders}\n')
         engine = 'cgroup_manager = "cgroupfs"\nevents_logger = "none"\nlock_type = "file"'
         write("/etc/containers/containers.conf", f'[engine]\n{engine}\nruntime = "runc"\n')
+        # conda-forge's build has an /etc of its own, but reads its user's files even for root.
+        Path("/run/.config").mkdir()
+        Path("/run/.config/containers").symlink_to("/etc/containers")
 
     def call(self, *args, **options):
         env = {"PATH": "/usr/local/bin:/usr/sbin:/usr/bin", "HOME": "/run"}
+        env["CONTAINERS_STORAGE_CONF"] = "/etc/containers/storage.conf"
         return run(self.binary, *args, env=env, text=True, **options)
 
     def restart(self):
@@ -232,6 +236,25 @@ class Podman:
         self.call("rm", "--force", "--all", check=False)
 
 
+class _Server(socketserver.UnixStreamServer):
+    """A daemon's answer to one HTTP request."""
+
+    def __init__(self, address, path, answer):
+        class Handler(socketserver.StreamRequestHandler):
+            def handle(self):
+                assert self.rfile.readline().startswith(f"GET {path} ".encode())
+                while self.rfile.readline().strip():
+                    pass
+                self.wfile.write(f"HTTP/1.0 200 OK\r\n\r\n{answer()}\n".encode())
+
+        super().__init__(address, Handler)
+        threading.Thread(target=self.serve_forever, args=[0.05]).start()
+
+    def close(self):
+        self.shutdown()
+        self.server_close()
+
+
 class Crio:
     """CRI-O 1.37's rules for a handler, with real containers.
 
@@ -254,18 +277,12 @@ runtime_path = "{RUNC}"
         write(self.FOLDER / "10-crio.conf", self.CONFIG)
         script(Path("/usr/local/bin/crio"), "echo crio version 1.37.0")
         self.restart()
-        crio = self
-
-        class Inspect(socketserver.StreamRequestHandler):
-            def handle(self):
-                assert self.rfile.readline().startswith(b"GET /config ")
-                table = {"default_runtime": crio.default, "runtimes": crio.handlers}
-                text = "\n".join(toml.lines(["crio", "runtime"], table))
-                self.wfile.write(f"HTTP/1.0 200 OK\r\n\r\n{text}\n".encode())
-
         Path("/run/crio").mkdir()
-        self.server = socketserver.UnixStreamServer("/run/crio/crio.sock", Inspect)
-        threading.Thread(target=self.server.serve_forever, args=[0.05]).start()
+        self.server = _Server("/run/crio/crio.sock", "/config", self._loaded)
+
+    def _loaded(self):
+        table = {"default_runtime": self.default, "runtimes": self.handlers}
+        return "\n".join(toml.lines(["crio", "runtime"], table))
 
     def restart(self):
         default, handlers = "crun", {"crun": {}}
@@ -319,8 +336,7 @@ runtime_path = "{RUNC}"
                 shutil.rmtree(path.parents[1])
 
     def close(self):
-        self.server.shutdown()
-        self.server.server_close()
+        self.server.close()
         for id, _ in self.pods.values():
             for state in Path("/run").glob(f"*/{id}"):
                 Box(RUNC, RUNC, state.parent, id, self.STORAGE / id / "userdata", "").remove()
@@ -335,6 +351,10 @@ class Docker:
         self.pods = {}
         write(self.MAIN, '{\n\t"iptables": false\n}\n')
         self.restart()
+        self.server = _Server("/run/docker.sock", "/info", self._info)
+
+    def _info(self):
+        return json.dumps({"Runtimes": {n: {"path": str(p)} for n, p in self.handlers.items()}})
 
     def restart(self):
         listed = json.loads(self.MAIN.read_text()).get("runtimes", {})
@@ -355,4 +375,4 @@ class Docker:
         shutil.rmtree(self.pods.pop(name))
 
     def close(self):
-        pass
+        self.server.close()

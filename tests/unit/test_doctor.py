@@ -57,10 +57,10 @@ class Node(Sysroot):
         self.write(f"sys/fs/cgroup/{cgroup}/cpuset.cpus.effective", cpus)
         self.write(f"{id}/runtime", binary)
 
-    def interrupt(self, cpu, affinity):
+    def interrupt(self, cpu, affinity, source="PCI-MSIX 1-edge eth0-rx"):
         counts = " ".join("7" if number == cpu else "0" for number in range(8))
         header = " ".join(f"CPU{number}" for number in range(8))
-        rows = [header, f" 24: {counts} PCI-MSIX 1-edge eth0-rx", f"LOC: {'9 ' * 8} Local timer"]
+        rows = [header, f" 24: {counts} {source}", f"LOC: {'9 ' * 8} Local timer"]
         self.write("proc/interrupts", "\n".join(rows))
         self.write("proc/irq/24/effective_affinity_list", affinity)
 
@@ -122,10 +122,14 @@ FIRES = [
     ("container-bypasses", "warning", lambda n: n.container("definitive", binary="")),
     ("shared-cpus-missing", "warning", lambda n: n.container("definitive", "shared")),
     ("irq-on-isolated", "warning", lambda n: n.interrupt(cpu=5, affinity="5")),
+    ("irq-on-isolated", "warning", lambda n: n.interrupt(5, "5", "GICv3  33 Level     uart-pl011")),
     ("isolcpus-rejected", "warning", lambda n: n.boot("nohz_full=4-7 isolcpus=4-9", "4-7")),
 ]
 QUIET = {
     "healthy": lambda n: None,
+    "arm64's timer": lambda n: n.interrupt(5, "0-7", "GICv3  27 Level     arch_timer"),
+    "arm64's counters": lambda n: n.interrupt(5, "0-7", "GICv3  23 Level     arm-pmu"),
+    "arm64's guest timer": lambda n: n.interrupt(5, "0-7", "GICv3  30 Level     kvm guest ptimer"),
     "isolcpus for interrupts": lambda n: n.boot("nohz_full=4-7 isolcpus=managed_irq,2-7", "4-7"),
     "boot CPU kept back": lambda n: n.boot("nohz_full=0,4-7", "4-7"),
     "partition inside": lambda n: n.write("sys/fs/cgroup/cpuset.cpus.isolated", "4-5"),
