@@ -117,6 +117,7 @@ def test_list(pod):
     row = json.loads(ocishim("list", "--json", *where).stdout)["containers"][1]
     assert row == {
         "id": du.id,
+        "name": None,
         "namespace": "telco",
         "pod": "ran",
         "container": "du",
