@@ -187,7 +187,7 @@ def _show_or_refresh(given: argparse.Namespace) -> int:
             words = shlex.join(word for pair in flags.items() for word in pair)
             print(f"Refreshed {path}." if given.refresh else f"ocishim install {words}")
         except (OSError, Refusal) as error:
-            print(f"ocishim: {path} is as it was: {worded(error, 'install')}", file=sys.stderr)
+            print(f"ocishim: {worded(error, str(path))}", file=sys.stderr)
             status = 2
     if not paths and given.show:
         raise Refusal("no launcher is installed", "run ocishim install, or give its --prefix")

@@ -67,17 +67,21 @@ def handlers_of_root() -> list[Dependent]:
 
 def of_program(*paths: Path) -> list[Dependent]:
     """Return those that call one of these, and those that may."""
-    found, targets = [], {os.path.realpath(path) for path in paths}
+    found, targets = [], set(map(_real, paths))
     for one in everyone():
-        if (
-            one.program is None
-            or {os.path.realpath(p) for p in (one.program, launcher.behind(one.program))} & targets
-        ):
+        last = one.program and launcher.behind(one.program)
+        if last is None or {_real(one.program), _real(last)} & targets:
             found.append(one)
-        elif route.is_foreign_wrapper(launcher.behind(one.program)):
+        elif route.is_foreign_wrapper(last):
             through = f"perhaps {one.label} through {printable(str(one.program))}"
             found.append(replace(one, label=through))
     return found
+
+
+def _real(path: Path | None) -> str:
+    with suppress(ValueError):  # A user's config may name what no path can be.
+        return os.path.realpath(str(path))
+    return ""
 
 
 def named(labels: list[str]) -> str:

@@ -64,7 +64,7 @@ def test_each_option_of_install_has_a_value():
         words = re.findall(r'(?m)^ +- "(--.*)"$', text)
         assert set(chosen.values()) <= {word.partition("=")[2] for word in words}
         given |= {key for key, value in vars(install.parser().parse_args(words)).items() if value}
-    assert given == vars(install.parser().parse_args([])).keys() - {"show", "refresh"}
+    assert given == vars(install.parser().parse_args([])).keys() - {"show", "refresh", "force"}
 
 
 def test_its_lists_of_words_are_the_products():

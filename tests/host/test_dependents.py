@@ -191,6 +191,15 @@ def test_a_config_that_cannot_be_read_may_name_the_path(start):
     assert not LAUNCHER.exists()
 
 
+def test_a_users_config_is_only_data(start):
+    write("/etc/subuid", "nobody:100000:65536\n")
+    run("usermod", "--home", "/opt", "nobody")
+    odd = f'a = ["/\\u0000"]\nb = 1\n"\\u001b[2J" = ["{LAUNCHER}"]\n'
+    write("/opt/.config/containers/containers.conf", f"[engine.runtimes]\n{odd}")
+    ocishim("install")
+    assert_stays_for("Podman's runtime \\x1b[2J")
+
+
 def test_the_plain_command_protects_as_the_launcher_does(start):
     """Podman takes it for the runtime `ocishim` when that one's path has gone."""
     podman = start(Podman)
