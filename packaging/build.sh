@@ -1,5 +1,6 @@
 #!/bin/bash
-# Builds the wheel, the .deb and the .rpm into a folder. `./dev package` installs the tools.
+# Builds the wheel, the .deb, the .rpm, the chart and their checksums into a folder.
+# `./dev package` installs the tools.
 set -euo pipefail
 umask 022
 out=$(realpath -m "${1:-dist}")
@@ -33,4 +34,8 @@ ocishim ($version) stable; urgency=medium
 EOF
 dpkg-buildpackage -b -us -uc >"$work/log" 2>&1 || { cat "$work/log" >&2 && exit 1; }
 cp "$work"/*.deb "$out"
-ls -d "$out"/ocishim[-_]"$version"*
+helm package --version "$version" --app-version "$version" -d "$out" examples/helm/ocishim >/dev/null
+
+cd "$out"
+sha256sum ocishim[-_]"$version"[-_.]* >SHA256SUMS
+ls -d "$out"/ocishim[-_]"$version"[-_.]* "$out/SHA256SUMS"

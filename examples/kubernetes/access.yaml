@@ -5,6 +5,7 @@ kind: Namespace
 metadata:
   name: ocishim
   labels:
+    app.kubernetes.io/part-of: ocishim
     pod-security.kubernetes.io/enforce: privileged # The only level that allows hostPath.
 ---
 # Source: ocishim/templates/access.yaml
@@ -13,6 +14,8 @@ kind: ServiceAccount
 metadata:
   name: installer
   namespace: ocishim
+  labels:
+    app.kubernetes.io/part-of: ocishim
 automountServiceAccountToken: false
 ---
 # Source: ocishim/templates/access.yaml
@@ -20,16 +23,26 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: ocishim-installer
+  labels:
+    app.kubernetes.io/part-of: ocishim
 rules:
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [patch]
+    verbs: [get, patch]
+  - apiGroups: [ocishim.internal]
+    resources: [ocishimnodes]
+    verbs: [get, create, update, patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
 ---
 # Source: ocishim/templates/access.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: ocishim-installer
+  labels:
+    app.kubernetes.io/part-of: ocishim
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -40,43 +53,21 @@ subjects:
     namespace: ocishim
 ---
 # Source: ocishim/templates/access.yaml
-# A node's Events belong in the namespace default.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: ocishim-installer-events
-  namespace: default
-rules:
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create]
----
-# Source: ocishim/templates/access.yaml
-# Nodes take turns to restart containerd.
+# Nodes take turns to restart containerd, and look whether another pool selects them.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: ocishim-installer-leases
   namespace: ocishim
+  labels:
+    app.kubernetes.io/part-of: ocishim
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [list, create, update]
----
-# Source: ocishim/templates/access.yaml
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: ocishim-installer-events
-  namespace: default
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: ocishim-installer-events
-subjects:
-  - kind: ServiceAccount
-    name: installer
-    namespace: ocishim
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [get]
 ---
 # Source: ocishim/templates/access.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -84,6 +75,8 @@ kind: RoleBinding
 metadata:
   name: ocishim-installer-leases
   namespace: ocishim
+  labels:
+    app.kubernetes.io/part-of: ocishim
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -99,6 +92,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: ocishim-installer
+  labels:
+    app.kubernetes.io/part-of: ocishim
 spec:
   matchConstraints:
     resourceRules:
@@ -129,11 +124,52 @@ spec:
           k in variables.was.labels && variables.was.labels[k] == variables.now.labels[k])
 ---
 # Source: ocishim/templates/access.yaml
+# The same for what it reports.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: ocishim-reports
+  labels:
+    app.kubernetes.io/part-of: ocishim
+spec:
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [ocishim.internal]
+        apiVersions: [v1]
+        resources: [ocishimnodes]
+        operations: [CREATE, UPDATE]
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [events]
+        operations: [CREATE]
+  matchConditions:
+    - name: by-the-installer
+      expression: request.userInfo.username == 'system:serviceaccount:ocishim:installer'
+  validations:
+    - message: the ocishim installer may report only for its own node
+      expression: >-
+        request.userInfo.extra['authentication.kubernetes.io/node-name'] ==
+        [request.kind.kind == 'Event' ? dyn(object).source.host : object.metadata.name]
+---
+# Source: ocishim/templates/access.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: ocishim-installer
+  labels:
+    app.kubernetes.io/part-of: ocishim
 spec:
   policyName: ocishim-installer
+  validationActions: [Deny]
+---
+# Source: ocishim/templates/access.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: ocishim-reports
+  labels:
+    app.kubernetes.io/part-of: ocishim
+spec:
+  policyName: ocishim-reports
   validationActions: [Deny]
 

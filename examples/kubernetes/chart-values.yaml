@@ -1,4 +1,4 @@
-# With these values the chart renders this folder's manifests; a test holds the two together.
+# With these values `./dev generate` renders this folder's manifests from the chart.
 image:
   repository: ocishim-installer
 nodeSelector:

@@ -1,9 +1,17 @@
 #!/bin/sh
 # Runs ocishim chrooted into the node. /tmp in there is the pod's emptyDir.
+# Called as `ocishim`, by `kubectl exec`, it runs that command on the node.
 set -eu
 node=/host
 action=${ACTION:-install}
+[ "${0##*/}" != ocishim ] || action="command"
 export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/bin
+
+# verify starts execs and traces them, which takes the node's namespaces and all capabilities.
+if [ "$action" = command ] && [ "${1-}" = verify ]; then
+	exec chroot "$node" systemd-run --wait --pipe --collect --quiet \
+		"${NODE_COMMAND:?run this in the pod of the installer}" "$@"
+fi
 
 is_fit() {
 	chroot "$node" "$1" -I -S -B -c '
@@ -15,7 +23,7 @@ python=python3
 if ! is_fit "$python"; then
 	home=/opt/ocishim/python/$(ls /python)
 	python=$home/bin/python3
-	if [ "$action" != watch ]; then
+	if [ "$action" != watch ] && [ "$action" != command ]; then
 		if ! is_fit "$python"; then
 			rm -rf "${node:?}$home" "$node$home.new"
 			mkdir -p "$node${home%/*}"
@@ -31,12 +39,14 @@ if ! is_fit "$python"; then
 	fi
 fi
 
-rm -rf "$node/tmp/ready" "$node/tmp/code"
-cp -r /code "$node/tmp/code"
+if [ "$action" != command ]; then
+	rm -rf "$node/tmp/ready" "$node/tmp/code"
+	cp -r /code "$node/tmp/code"
+fi
+main='from ocishim.cli import main; main()'
 if [ "$action" = watch ]; then
-	main='from ocishim.cli import main; main()'
 	set -- watch "$@"
-else
+elif [ "$action" != command ]; then
 	main='from ocishim.cli.installer import main; main(*sys.argv[1:])'
 	set -- "$action" /tmp "$@"
 fi

@@ -5,6 +5,8 @@ kind: DaemonSet
 metadata:
   name: installer
   namespace: ocishim
+  labels:
+    app.kubernetes.io/part-of: ocishim
 spec:
   selector:
     matchLabels:
@@ -18,15 +20,17 @@ spec:
         kubernetes.io/os: linux
         ocishim/install: "true"
       tolerations:
-        - effect: NoSchedule
-          operator: Exists
+      - effect: NoSchedule
+        operator: Exists
       serviceAccountName: installer
       containers:
         - name: installer
-          image: "ocishim-installer:0.2.0"
+          image: "ocishim-installer:0.3.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
+            limits:
+              memory: 512Mi
             requests:
               cpu: 10m
               memory: 48Mi
@@ -57,6 +61,10 @@ spec:
               value: "false"
             - name: DISTRIBUTION
               value: ""
+            - name: NODE_COMMAND
+              value: "/opt/ocishim/lib/ocishim/ocishim-runtime/ocishim"
+            - name: POOL
+              value: ""
             - name: RESTART
               value: "auto"
             - name: RESTARTS_AT_ONCE
@@ -71,6 +79,10 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.namespace
+            - name: POD_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.name
           readinessProbe:
             exec:
               command: [test, -e, /host/tmp/ready]

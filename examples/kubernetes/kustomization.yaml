@@ -6,7 +6,8 @@ resources:
   - admission.yaml
   - installer.yaml
   - runtimeclass.yaml
+  - status.yaml
 images:
   - name: ocishim-installer
     newName: localhost/ocishim-installer # Where you pushed the image.
-    newTag: 0.2.0
+    newTag: 0.3.0

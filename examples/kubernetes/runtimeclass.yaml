@@ -5,6 +5,8 @@ apiVersion: node.k8s.io/v1
 kind: RuntimeClass
 metadata:
   name: ocishim
+  labels:
+    app.kubernetes.io/part-of: ocishim
   annotations:
     helm.sh/resource-policy: keep
 handler: ocishim

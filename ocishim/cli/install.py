@@ -9,8 +9,10 @@ from collections.abc import Iterator
 
 from .. import heuristic
 from ..core.request import EXEC_CPUS, MODES
+from ..core.runtimes import Identity, Runtime
 from ..core.settings import DEFAULT_SOURCES, Settings
-from ..cpulist import render
+from ..cpulist import NO_CPUS, render
+from ..engines import kubelet
 from ..errors import Refusal, worded
 from ..inventory import Inventory, dependents, discover
 from ..inventory.dependents import named
@@ -20,6 +22,8 @@ from ..node import gather
 from ..node.host import SOURCES, Host
 from ..setup import command, guards, install, lock
 from . import options
+
+AUTO = "auto"
 
 
 def parser() -> options.Parser:
@@ -46,7 +50,7 @@ def parser() -> options.Parser:
     parser.add_argument(
         "--shared-cpus",
         metavar="LIST",
-        help=f"offer these housekeeping CPUs to execs that ask for {EXEC_CPUS}: shared",
+        help=f"offer these housekeeping CPUs, or auto, to execs that ask for {EXEC_CPUS}: shared",
     )
     parser.add_argument(
         "--default-exec-cpus",
@@ -95,6 +99,8 @@ def _install(given: argparse.Namespace) -> int:
     )
     for flag, (before, after) in _changed(old, new).items():
         print(f"Changed {flag} from {before} to {after}.")
+    if options.word(given.shared_cpus or "") == AUTO:
+        print(f"It offers CPU {render(settings.shared_cpus)}.")
     for line in _remarks(settings):
         print(line)
     if losers:
@@ -115,7 +121,8 @@ def _install(given: argparse.Namespace) -> int:
 def run(given: argparse.Namespace) -> tuple[Launcher, Launcher | None, list[str]]:
     """Return the new launcher, the one that it has replaced, and whom it protects less."""
     settings = install.settings_for_runtime(given.runtime)
-    _choose_cpus(settings, given)
+    _choose_isolated(settings, given)
+    _choose_offer(settings, given.shared_cpus)
     settings.default_exec_cpus = given.default_exec_cpus or ""
     settings.default_transition = given.default_transition or ""
     settings.deadline = given.deadline or 0
@@ -194,15 +201,34 @@ def _show_or_refresh(given: argparse.Namespace) -> int:
     return status
 
 
-def _choose_cpus(settings: Settings, given: argparse.Namespace) -> None:
+def may_isolate(given: argparse.Namespace) -> bool:
+    """Whether these options count a CPU of this machine as isolated, or may come to."""
+    settings = Settings("", Identity(Runtime("runc", "0"), ""))
+    _choose_isolated(settings, given)
+    return "partition" in settings.isolated_from or bool(gather.isolated(Host(), settings))
+
+
+def _choose_isolated(settings: Settings, given: argparse.Namespace) -> None:
     host = Host()
     settings.isolated = options.cpus_of_this_machine("--isolated", given.isolated, host)
     settings.housekeeping = options.cpus_of_this_machine("--housekeeping", given.housekeeping, host)
-    settings.shared_cpus = options.cpus_of_this_machine("--shared-cpus", given.shared_cpus, host)
     has_list = settings.isolated or settings.housekeeping
     settings.isolated_from = given.isolated_from or (() if has_list else DEFAULT_SOURCES)
+
+
+def _choose_offer(settings: Settings, text: str | None) -> None:
+    host = Host()
     # Also by a source that this launcher does not count: the node's owner has isolated those.
-    for source in [*gather.sources(host, settings), *map(host.isolation, SOURCES)]:
+    sources = [*gather.sources(host, settings), *map(host.isolation, SOURCES)]
+    if options.word(text or "") == AUTO:
+        housekeeping = host.online() - NO_CPUS.union(*(source.cpus for source in sources))
+        if not housekeeping:
+            raise Refusal("--shared-cpus auto: every CPU is isolated", "leave that option out")
+        cpus = kubelet.reserved_cpus(host) & housekeeping or housekeeping
+        settings.shared_cpus = cpus - host.siblings(min(cpus)) - {min(cpus)} or cpus
+        return
+    settings.shared_cpus = options.cpus_of_this_machine("--shared-cpus", text, host)
+    for source in sources:
         if wrong := settings.shared_cpus & source.cpus:
             by = source.origin if source.name == "given" else source.name
             problem = f"--shared-cpus: CPU {render(wrong)} is isolated by {by}"

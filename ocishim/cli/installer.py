@@ -5,86 +5,58 @@ files, and gets the file `ready` that the probe looks for. docs/kubernetes.md li
 """
 
 import argparse
-import errno
 import os
 import signal
 import sys
-import time
+from contextlib import suppress
 from pathlib import Path
 
 from ..engines.containerd import distributions
 from ..errors import Refusal, quoted
 from ..inventory.dependents import named
+from ..kubernetes.api import Api
 from ..kubernetes.cluster import Cluster
-from ..kubernetes.steps import Orders, Steps, Waiting
+from ..kubernetes.loop import REMOVED, Identity, Loop
+from ..kubernetes.steps import Orders, Steps
+from ..kubernetes.summary import Summary
+from ..kubernetes.turns import Turns
 from . import install, options
 
 DEFAULTS = ["--prefix", "/opt/ocishim", "--name", "ocishim-runtime"]
-EVENT_SECONDS = 1800  # The API server forgets an Event after an hour.
 
 
 def main(action: str, pod_dir: str, *words: str) -> None:
     # As PID 1 this has no default action. The node is left as it is: pods may need the launcher.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    cluster, ready = Cluster(Path(pod_dir, "account"), os.environ), Path(pod_dir, "ready")
-    reporter = _Reporter(cluster)
+    get, ready = os.environ.get, Path(pod_dir, "ready")
+    api = Api(Path(pod_dir, "account"), os.environ)
+    cluster = Cluster(api, os.environ["NODE_NAME"], get("POD_NAMESPACE", ""))
     try:
-        _choice("ACTION", action, ["install", "remove"])
-        steps = Steps(_orders(list(words)), cluster, print)
-        interval = _number("CHECK_SECONDS", 60, 1)
+        removes = _choice("ACTION", action, ["install", "remove"]) == "remove"
+        orders, interval = _orders(list(words)), _number("CHECK_SECONDS", 60, 1)
+        turns = Turns(api, cluster.node, cluster.namespace, _number("RESTARTS_AT_ONCE", 0, 0))
     except Refusal as error:
-        reporter.report("OcishimFailed", str(error))
+        print(f"OcishimFailed: {error}")
+        with suppress(OSError, Refusal):
+            cluster.announce("OcishimFailed", str(error), is_good=False)
         sys.exit(2)
-    # If its Python has gone, the pod starts anew and brings another.
-    while os.path.exists(sys.executable):
-        reason, message = _attempt(steps, action)
-        if is_done := reason in ("OcishimReady", "OcishimRemoved"):
-            ready.touch()
-        else:
-            ready.unlink(missing_ok=True)
-        reporter.report(reason, message, is_done)
-        if reason == "OcishimRemoved":
-            signal.pause()
-        time.sleep(interval if reason != "OcishimWaitingForTurn" else min(interval, 10))
-
-
-def _attempt(steps: Steps, action: str) -> tuple[str, str]:
-    """Return an Event's reason and message."""
+    steps = Steps(orders, cluster, turns, print)
+    identity, summary = (
+        Identity(get("POOL", ""), get("POD_NAME", "")),
+        Summary(orders.launcher, steps.setup),
+    )
+    loop = Loop(identity, cluster, steps, summary, print, removes=removes)
     try:
-        if action == "remove":
-            steps.remove()
-            return "OcishimRemoved", f"{steps.orders.launcher} only calls the runtime now"
-        remark = steps.install()
-        return "OcishimReady", f"containerd runs {steps.orders.launcher}{remark and '; '}{remark}"
-    except Waiting as error:
-        return f"Ocishim{error.reason}", str(error)
-    except Refusal as error:
-        return "OcishimFailed", str(error)
-    except OSError as error:
-        hint = "; check the chart's value distribution" if error.errno == errno.EROFS else ""
-        return "OcishimFailed", f"{error}{hint}"
-    except Exception as error:  # A pod that only crashes would leave the node's Events silent.
-        return "OcishimFailed", f"{error!r}; this is a fault in ocishim, so report it"
-
-
-class _Reporter:
-    """Tells the log and the cluster of each change of state."""
-
-    def __init__(self, cluster: Cluster) -> None:
-        self.cluster = cluster
-        self.printed = self.announced = ""
-        self.time = 0.0
-
-    def report(self, reason: str, message: str, is_good: bool = False) -> None:
-        if (line := f"{reason}: {message}") != self.printed:
-            print(line)
-            self.printed = line
-        if line != self.announced or (not is_good and time.time() > self.time + EVENT_SECONDS):
-            try:
-                self.cluster.announce(reason, message, is_good)
-                self.announced, self.time = line, time.time()
-            except (OSError, Refusal) as error:
-                print(f"no Event was made: {error}")
+        # If its Python has gone, the pod starts anew and brings another. A removal deletes that.
+        while os.path.exists(sys.executable) or loop.removes:
+            if loop.round().is_done:
+                ready.touch()
+            else:
+                ready.unlink(missing_ok=True)
+            if os.path.exists(sys.executable) or loop.outcome.state == REMOVED:
+                loop.pause(interval)
+    finally:
+        loop.leave()
 
 
 def _orders(words: list[str]) -> Orders:
@@ -98,11 +70,11 @@ def _orders(words: list[str]) -> Orders:
     return Orders(
         launcher=given.prefix / "bin" / given.name,
         write_launcher=write_launcher,
+        has_isolated_cpus=lambda: install.may_isolate(given),
         distribution=_setting("DISTRIBUTION", ["", *distributions.ALL]),
         config=Path(get("CONTAINERD_CONFIG", "")) if get("CONTAINERD_CONFIG") else None,
         default_handler=_setting("DEFAULT_HANDLER", ["false", "true"]) == "true",
         may_restart=_setting("RESTART", ["auto", "manual"]) == "auto",
-        restarts_at_once=_number("RESTARTS_AT_ONCE", 0, 0),
         pause=_number("RESTART_PAUSE_SECONDS", 0, 0),
     )
 

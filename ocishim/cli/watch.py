@@ -44,6 +44,12 @@ def parser() -> options.Parser:
         type=_address,
         help="serve the metrics at HOST:PORT; a bare PORT is on loopback only",
     )
+    parser.add_argument(
+        "--token-file",
+        metavar="FILE",
+        type=options.absolute,
+        help="with --listen, serve only clients that send this file's text as their bearer token",
+    )
     parser.add_launcher()
     parser.add_root()
     cpus = parser.add_mutually_exclusive_group()
@@ -54,6 +60,10 @@ def parser() -> options.Parser:
 
 def main(args: list[str]) -> int:
     given = parser().parse_args(args)
+    if given.token_file and not given.listen:
+        parser().error("--token-file needs --listen")
+    if given.token_file and not given.token_file.is_file():
+        raise Refusal(f"--token-file {given.token_file} is not a file", "put the token in one")
     if os.geteuid():
         raise Refusal("watch needs root, for the kernel's tracer", "run it with sudo")
     isolated = options.cpus_of_this_machine("--isolated", given.isolated, Host())
@@ -111,7 +121,7 @@ def _publisher(
     if given.listen:
         from ..noise.watch import server  # Only this needs Python's HTTP modules.
 
-        stack.enter_context(server.serving(given.listen, render))
+        stack.enter_context(server.serving(given.listen, render, given.token_file))
     file = _Textfile(given.textfile, render) if given.textfile else None
 
     def publish(is_last: bool) -> None:

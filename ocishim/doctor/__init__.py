@@ -17,7 +17,7 @@ def examine(node: Inventory, configs: handlers.Configs) -> list[Finding]:
     ]
     findings += interrupts.check(host, isolated)
     for one in node.launchers:
-        findings += launchers.check(node, one)
+        findings += [*launchers.check(node, one), *launchers.offer(host, one)]
         if (runtime := node.runtime_of(one)) and runtime.is_supported:
             findings += kernel.promise(host, runtime, isolated)
     findings += handlers.check(node, configs)

@@ -64,7 +64,7 @@ def check(entry: Entry, owned: Cpus, seen: threads.Snapshot) -> Iterator[Finding
         yield from threads.rivals(entry, entry.decided_cpus, seen)
         yield from threads.roaming_execs(entry, seen)
     elif owned and entry.status == UNPROTECTED:
-        yield _unprotected(entry, owned)
+        yield unprotected(entry, owned)
 
 
 def unreadable(container: Unreadable) -> Finding:
@@ -91,8 +91,15 @@ def _unknown(entry: Entry) -> Finding:
     )
 
 
-def _unprotected(entry: Entry, owned: Cpus) -> Finding:
-    if entry.route.fault:
+def unprotected(entry: Entry, owned: Cpus) -> Finding:
+    """Say why the execs of a container that owns CPUs are not placed, or not known to be."""
+    if entry.status == UNKNOWN:
+        return _unknown(entry)
+    if entry.bad_annotation:
+        fix = f"Recreate it, and {entry.bad_annotation.hint}."
+    elif entry.route.fault and entry.facts.request.mode:
+        fix = f"{_reroute(entry)}."
+    elif entry.route.fault:
         fix = f"{_reroute(entry)}. It also needs the annotation {TRANSITION}."
     elif entry.decision.is_skipped_for(decide.PLAIN):
         fix = f"Recreate it with {TRANSITION}: definitive, or install --default-transition."

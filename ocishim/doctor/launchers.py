@@ -13,6 +13,8 @@ from pathlib import Path
 from .. import __version__
 from ..core.request import TRANSITION
 from ..core.runtimes import Runtime
+from ..cpulist import render
+from ..engines import kubelet
 from ..inventory import Inventory
 from ..launchers.launcher import Launcher
 from ..node import files
@@ -57,6 +59,23 @@ def check(node: Inventory, launcher: Launcher) -> Iterator[Finding]:
             f"{launcher.path} {change}",
             "It works, but may be slower or lack fixes.",
             _REINSTALL,
+        )
+
+
+def offer(host: Host, launcher: Launcher) -> Iterator[Finding]:
+    if not launcher.settings.shared_cpus or not kubelet.gives_cpus_away(host):
+        return
+    reserved = kubelet.reserved_cpus(host)
+    if exposed := launcher.settings.shared_cpus - reserved:
+        known = f"which are {render(reserved)}" if reserved else "of which none was found"
+        yield Finding(
+            "offer-not-reserved",
+            WARNING,
+            f"{launcher.path} offers CPU {render(exposed)}, which is not among the kubelet's "
+            f"reservedSystemCPUs, {known}",
+            "The kubelet can make it a pod's exclusive CPU, and other pods' execs then run there.",
+            "Add it to reservedSystemCPUs"
+            + (", or install with --shared-cpus auto." if reserved else "."),
         )
 
 

@@ -21,6 +21,7 @@ from ..doctor.finding import ERROR
 from ..engines.containerd import config, distributions, dump, k0s, place, plan
 from ..engines.containerd.change import Change
 from ..engines.rewrite import text_of
+from ..engines.toml import Table
 from ..errors import Refusal, printable
 from ..inventory import Inventory, discover
 from ..inventory.dependents import named
@@ -29,60 +30,70 @@ from ..node.host import Host
 from ..setup import command, lock, uninstall
 from .cluster import Cluster
 from .daemon import Daemon
+from .turns import Turns
 
 HANDLER = "ocishim"
 PYTHONS = Path("/opt/ocishim/python")  # Where the image puts its own, on a node that has none.
 COMMAND_FOLDERS = (Path("/usr/local/bin"), Path("/opt/bin"))
 RESTARTS_AN_HOUR = 4
+RESTART_LABEL = "ocishim/restart"
 
 
 class Waiting(Refusal):
     """Nothing is broken, but the next step is someone else's."""
 
-    def __init__(self, reason: str, problem: str, hint: str) -> None:
+    def __init__(self, reason: str, problem: str, hint: str, public: str = "") -> None:
         super().__init__(problem, hint)
         self.reason = reason  # For the Event.
+        self.public = public  # The Event's text, if the problem names pods.
 
 
 @dataclass(frozen=True)
 class Orders:
     launcher: Path
     write_launcher: Callable[[Path], object]  # Given the default handler's runtime.
+    has_isolated_cpus: Callable[[], bool]
     distribution: str
     config: Path | None
     default_handler: bool
     may_restart: bool
-    restarts_at_once: int  # In the whole cluster; 0 for no limit.
     pause: float  # Seconds between this node's restart and the next one's.
 
 
 class Steps:
-    def __init__(self, orders: Orders, cluster: Cluster, say: Callable[[str], None]) -> None:
-        self.orders, self.cluster, self.say = orders, cluster, say
+    def __init__(
+        self, orders: Orders, cluster: Cluster, turns: Turns, say: Callable[[str], None]
+    ) -> None:
+        self.orders, self.cluster, self.turns, self.say = orders, cluster, turns, say
         self._written = b""
         self._restarts: list[float] = []
         self._settled: tuple[object, Change] | None = None
-        self._may_have_turn = bool(orders.restarts_at_once)  # From an earlier pod.
 
     def install(self) -> str:
         """Return what the operator should know, or nothing."""
         if not self._written:
             self.cluster.check_access()
-        self._keep_turn()
+        # Before all that can fail, or a containerd that stays down would let the turn lapse.
+        self.turns.renew()
         # Planned first, so that a config that can't take the handler leaves the node as it was.
         change = self._plan(self.orders.default_handler)
-        with lock.held():
-            plan.clear_drafts(change.setup)
-            self._keep_launcher(change)
+        self._keep_launcher(change)
         self._load(change)
         self.cluster.set_label(True)
         self._end_turn()
         return f"{k0s.PROBLEM}. {k0s.FIX}" if k0s.blocking(change.setup) else ""
 
+    def keep_what_is_there(self) -> None:
+        """On a node with no isolated CPU, only upgrade a launcher that pods may be using."""
+        self.turns.renew()
+        if launcher.is_launcher(self.orders.launcher):
+            self._keep_launcher(self._plan(self.orders.default_handler))
+        self.turns.end()
+
     def remove(self) -> None:
-        self._keep_turn()
-        setup, path = self._setup(), self.orders.launcher
-        daemon = Daemon(setup, dump.of_path(setup.containerd, setup.main))
+        self.turns.renew()
+        setup, path = self.setup(), self.orders.launcher
+        daemon = self._daemon(setup, dump.of_path(setup.containerd, setup.main))
         if not daemon.pods(HANDLER):
             self._load(plan.remove(setup, HANDLER))
         elif path.exists():
@@ -91,8 +102,10 @@ class Steps:
         self.cluster.set_label(bool(pods := daemon.pods(HANDLER)))
         self._end_turn()
         if users := sorted({*pods, *self._protected()}):
-            problem = f"ocishim stays for {len(users)} pod(s): {named([*map(printable, users)])}"
-            raise Waiting("PodsRemain", problem, "it goes when they have been deleted or moved")
+            stays, names = f"ocishim stays for {len(users)} pod(s)", named([*map(printable, users)])
+            hint = "it goes when they have been deleted or moved"
+            public = f"{stays}, which kubectl describe ocishimnode names; {hint}"
+            raise Waiting("PodsRemain", f"{stays}: {names}", hint, public)
         # Other containers may have been started through it, so the path stays.
         with lock.held():
             uninstall.retire(path.parents[1], path.name)
@@ -101,7 +114,10 @@ class Steps:
                     command.unlink(folder)
         shutil.rmtree(PYTHONS, ignore_errors=True)
 
-    def _setup(self) -> distributions.Setup:
+    def _daemon(self, setup: distributions.Setup, reading: Table) -> Daemon:
+        return Daemon(setup, reading)
+
+    def setup(self) -> distributions.Setup:
         setup = distributions.find(self.orders.distribution, self.orders.config)
         if not setup.containerd:
             raise Refusal("this node has no containerd", "don't select it for ocishim")
@@ -109,13 +125,18 @@ class Steps:
 
     def _plan(self, default: bool) -> Change:
         """Planning starts containerd several times, so it is skipped while no file changes."""
-        setup = self._setup()
+        setup = self.setup()
         texts = (config.load(setup.main), [*map(text_of, place.sources(setup, HANDLER))])
         if not self._settled or self._settled[0] != texts or self._settled[1].rewrites:
             self._settled = texts, plan.add(setup, HANDLER, str(self.orders.launcher), default)
         return self._settled[1]
 
     def _keep_launcher(self, change: Change) -> None:
+        with lock.held():
+            plan.clear_drafts(change.setup)
+            self._write_launcher(change)
+
+    def _write_launcher(self, change: Change) -> None:
         path = self.orders.launcher
         if self._written and launcher.head(path) == self._written and not self._faults():
             _prune_pythons(launcher.read(path).settings.python)
@@ -138,20 +159,28 @@ class Steps:
 
     def _load(self, change: Change) -> None:
         """Write the config, and see to it that the running containerd has it."""
-        daemon, path = Daemon(change.setup, change.expected), str(self.orders.launcher)
-        must_restart = daemon.lacks(change.expected, path)
-        if must_restart and self.orders.may_restart:
+        daemon, path = self._daemon(change.setup, change.expected), str(self.orders.launcher)
+        may_restart = self.orders.may_restart or self.cluster.labels.get(RESTART_LABEL) == "allowed"
+        allow = f"kubectl label node {self.cluster.node} {RESTART_LABEL}=allowed"
+        # k0s restarts containerd by itself at any write, so there that must wait as well.
+        write_restarts = bool(change.rewrites) and change.setup.distribution == distributions.K0S
+        if write_restarts and not may_restart:
+            problem = "k0s restarts containerd as soon as its config is written"
+            raise Waiting("RestartNeeded", problem, f"run {allow} when it suits you")
+        must_restart = write_restarts or daemon.lacks(change.expected, path)
+        if must_restart and may_restart:
             daemon.check_restart()
-            self._take_turn()  # Before the write, at which k0s restarts containerd by itself.
+            self._take_turn()
         if change.rewrites:
             self.say(change.diff().rstrip())
             with lock.held():
                 change.apply()
         if not must_restart:
             return
-        if not self.orders.may_restart:
+        if not may_restart:
             problem = "containerd's config is written, but the running containerd has not loaded it"
-            raise Waiting("RestartNeeded", problem, f"run {change.setup.restart} when it suits you")
+            hint = f"when it suits you, run {change.setup.restart}, or {allow}"
+            raise Waiting("RestartNeeded", problem, hint)
         self.say("restarting containerd")
         self._restarts.append(time.monotonic())
         daemon.restart()
@@ -160,11 +189,9 @@ class Steps:
             raise Refusal(problem, "name the config that it reads in containerdConfig")
 
     def _take_turn(self) -> None:
-        if self.orders.restarts_at_once:
-            self._may_have_turn = True
-            if holders := self.cluster.take_turn(self.orders.restarts_at_once):
-                problem = f"containerd's restart waits for that on {', '.join(holders)}"
-                raise Waiting("WaitingForTurn", problem, "if that lasts, see that node's Events")
+        if not self.turns.take():
+            hint = "if that lasts, look for a node that has failed in kubectl get ocishimnodes"
+            raise Waiting("WaitingForTurn", "containerd's restart waits for other nodes'", hint)
         self._restarts = [then for then in self._restarts if then > time.monotonic() - 3600]
         if len(self._restarts) >= RESTARTS_AN_HOUR:
             problem = (
@@ -172,18 +199,12 @@ class Steps:
             )
             raise Refusal(problem, "see what else writes its config")
 
-    def _keep_turn(self) -> None:
-        """Before all that can fail, or a containerd that stays down would let the turn lapse."""
-        if self._may_have_turn:
-            self.cluster.renew_turn()
-
     def _end_turn(self) -> None:
         """Only a node that works again gets here, so a failure stops the roll-out."""
-        if self._may_have_turn:
+        if self.turns.is_held:
             since = time.monotonic() - max(self._restarts, default=float("-inf"))
             time.sleep(max(0.0, self.orders.pause - since))
-            self.cluster.end_turn()
-            self._may_have_turn = False
+            self.turns.end()
 
     def _protected(self) -> list[str]:
         """Return the pods whose CPUs the launcher guards, whichever handler they have."""

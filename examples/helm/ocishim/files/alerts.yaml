@@ -50,7 +50,10 @@ groups:
           summary: "A container on {{ $labels.instance }} owns isolated CPUs, and its execs are not placed."
           description: Run ocishim list on the node.
       - alert: OcishimNodeBroken
-        expr: ocishim_doctor_findings{severity="error"} > 0
+        # A node that isolates no CPU, and does not try to, has nothing to protect.
+        expr: >-
+          ocishim_doctor_findings{severity="error"} > 0 and on (instance)
+          (ocishim_isolated_cpus > 0 or ocishim_doctor_findings{id="nohz-full-rejected"})
         for: 15m
         labels:
           severity: critical

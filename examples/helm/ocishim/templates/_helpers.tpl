@@ -7,30 +7,60 @@
 {{- end }}
 {{- end }}
 
-{{- define "ocishim.placement" -}}
-nodeSelector:
-  {{- toYaml .Values.nodeSelector | nindent 2 }}
-{{- with .Values.tolerations }}
-tolerations:
-  {{- toYaml . | nindent 2 }}
+{{/* Takes a `name`, maybe a `namespace`, and `keep` if it is to outlast `helm uninstall`. */}}
+{{- define "ocishim.metadata" -}}
+name: {{ .name }}
+{{- with .namespace }}
+namespace: {{ . }}
 {{- end }}
-{{- with .Values.priorityClassName }}
-priorityClassName: {{ quote . }}
-{{- end }}
-{{- with .Values.imagePullSecrets }}
-imagePullSecrets:
-  {{- toYaml . | nindent 2 }}
+labels:
+  app.kubernetes.io/part-of: ocishim
+{{- if .keep }}
+annotations:
+  helm.sh/resource-policy: keep
 {{- end }}
 {{- end }}
 
+{{/* A DaemonSet up to its pods' containers. Takes a `pool`, an `app` and an `updateStrategy`. */}}
+{{- define "ocishim.daemonSet" -}}
+{{- $pool := .pool }}
+{{- $selector := dict "app.kubernetes.io/name" (print "ocishim-" .app) }}
+{{- with $pool.name }}{{ $_ := set $selector "ocishim/pool" . }}{{ end -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "ocishim.metadata" (dict "name" (print .app $pool.suffix) "namespace" $pool.namespace) | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- toYaml $selector | nindent 6 }}
+  {{- with .updateStrategy }}
+  updateStrategy:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+  template:
+    metadata:
+      labels:
+        {{- toYaml (mergeOverwrite (deepCopy ($pool.podLabels | default dict)) $selector) | nindent 8 }}
+      {{- with $pool.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      {{- range $key := list "nodeSelector" "affinity" "tolerations" "priorityClassName" "imagePullSecrets" }}
+      {{- with get $pool $key }}
+      {{- toYaml (dict $key .) | nindent 6 }}
+      {{- end }}
+      {{- end }}
+{{- end }}
+
+{{/* What the installer's and watch's containers share. Takes a pool. */}}
 {{- define "ocishim.container" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-imagePullPolicy: {{ .Values.image.pullPolicy }}
+image: {{ print .image.repository ":" .image.tag (empty .image.digest | ternary "" (print "@" .image.digest)) | quote }}
+imagePullPolicy: {{ .image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 resources:
-  requests:
-    cpu: 10m
-    memory: 48Mi
+  {{- toYaml .resources | nindent 2 }}
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
@@ -53,12 +83,12 @@ securityContext:
   "rke2" "/var/lib/rancher/rke2/agent/etc/containerd"
   "k0s" "/etc/k0s"
   "microk8s" "/var/snap/microk8s" }}
-{{- $config := get $configs .Values.distribution | default "/etc/containerd" }}
-{{- with .Values.containerdConfig }}{{ $config = dir . }}{{ end }}
+{{- $config := get $configs .distribution | default "/etc/containerd" }}
+{{- with .containerdConfig }}{{ $config = dir . }}{{ end }}
 {{- $folders := dict "prefix" "/opt/ocishim" "containerd-config" $config }}
-{{- if ne .Values.install.prefix "/opt/ocishim" }}
-{{- $_ := set $folders "own-prefix" .Values.install.prefix }}
+{{- if ne .install.prefix "/opt/ocishim" }}
+{{- $_ := set $folders "own-prefix" .install.prefix }}
 {{- end }}
-{{- with .Values.commandFolder }}{{ $_ := set $folders "command" . }}{{ end }}
+{{- with .commandFolder }}{{ $_ := set $folders "command" . }}{{ end }}
 {{- toJson $folders }}
 {{- end }}

@@ -1,30 +1,40 @@
+{{- $values := include "ocishim.values" . | fromYaml }}
+{{- if $values.enabled }}
+{{- if $values.createNamespace }}
 apiVersion: v1
 kind: Namespace
 metadata:
   name: {{ .Values.namespace }}
   labels:
+    app.kubernetes.io/part-of: ocishim
     pod-security.kubernetes.io/enforce: privileged # The only level that allows hostPath.
 ---
+{{- end }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: installer
-  namespace: {{ .Values.namespace }}
+  {{- include "ocishim.metadata" (dict "name" "installer" "namespace" .Values.namespace) | nindent 2 }}
 automountServiceAccountToken: false
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: ocishim-installer
+  {{- include "ocishim.metadata" (dict "name" "ocishim-installer") | nindent 2 }}
 rules:
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [patch]
+    verbs: [get, patch]
+  - apiGroups: [ocishim.internal]
+    resources: [ocishimnodes]
+    verbs: [get, create, update, patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: ocishim-installer
+  {{- include "ocishim.metadata" (dict "name" "ocishim-installer") | nindent 2 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -34,47 +44,23 @@ subjects:
     name: installer
     namespace: {{ .Values.namespace }}
 ---
-# A node's Events belong in the namespace default.
+# Nodes take turns to restart containerd, and look whether another pool selects them.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: ocishim-installer-events
-  namespace: default
-rules:
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: ocishim-installer-events
-  namespace: default
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: ocishim-installer-events
-subjects:
-  - kind: ServiceAccount
-    name: installer
-    namespace: {{ .Values.namespace }}
----
-# Nodes take turns to restart containerd.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: ocishim-installer-leases
-  namespace: {{ .Values.namespace }}
+  {{- include "ocishim.metadata" (dict "name" "ocishim-installer-leases" "namespace" .Values.namespace) | nindent 2 }}
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [list, create, update]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: ocishim-installer-leases
-  namespace: {{ .Values.namespace }}
+  {{- include "ocishim.metadata" (dict "name" "ocishim-installer-leases" "namespace" .Values.namespace) | nindent 2 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -88,7 +74,7 @@ subjects:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
-  name: ocishim-installer
+  {{- include "ocishim.metadata" (dict "name" "ocishim-installer") | nindent 2 }}
 spec:
   matchConstraints:
     resourceRules:
@@ -118,10 +104,32 @@ spec:
         variables.now.labels.all(k, k == 'ocishim/ready' ||
           k in variables.was.labels && variables.was.labels[k] == variables.now.labels[k])
 ---
+{{ include "ocishim.binding" (dict "name" "ocishim-installer" "action" "Deny") }}
+---
+# The same for what it reports.
 apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
+kind: ValidatingAdmissionPolicy
 metadata:
-  name: ocishim-installer
+  {{- include "ocishim.metadata" (dict "name" "ocishim-reports") | nindent 2 }}
 spec:
-  policyName: ocishim-installer
-  validationActions: [Deny]
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [ocishim.internal]
+        apiVersions: [v1]
+        resources: [ocishimnodes]
+        operations: [CREATE, UPDATE]
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [events]
+        operations: [CREATE]
+  matchConditions:
+    - name: by-the-installer
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Values.namespace }}:installer'
+  validations:
+    - message: the ocishim installer may report only for its own node
+      expression: >-
+        request.userInfo.extra['authentication.kubernetes.io/node-name'] ==
+        [request.kind.kind == 'Event' ? dyn(object).source.host : object.metadata.name]
+---
+{{ include "ocishim.binding" (dict "name" "ocishim-reports" "action" "Deny") }}
+{{- end }}

@@ -1,38 +1,43 @@
-{{- $limit := .Values.admission.sharedNamespaces }}
-{{- if and $limit (not .Values.admission.enabled) }}
-{{- fail "admission.sharedNamespaces needs admission.enabled" }}
+{{- $values := include "ocishim.values" . | fromYaml }}
+{{- if $values.enabled }}
+{{- $action := eq $values.admission.mode "warn" | ternary "Warn" "Deny" }}
+{{- $limit := $values.admission.sharedNamespaces }}
+{{- /* Helm would never delete a policy that it keeps, so without a limit this one is idle. */}}
+{{- $shared := dict "name" "ocishim-shared" "action" $action "keep" (and $limit (eq $values.state "present")) -}}
+# Who may ask for shared CPUs. It stays for as long as the nodes' offer does.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "ocishim.metadata" $shared | nindent 2 }}
+spec:
+  matchConditions:
+    - name: limited
+      expression: {{ empty $limit | ternary "false" (printf "!(request.namespace in %s)" (toJson $limit)) | quote }}
+  {{- include "ocishim.podPolicy" . | nindent 2 }}
+  validations:
+    - expression: "!variables.keys.exists(k, variables.values[k].trim().lowerAscii() == 'shared')"
+      message: this namespace may not ask for shared CPUs; use idle, or ask the cluster's operator
+---
+{{ include "ocishim.binding" $shared }}
+{{- if and $values.admission.enabled (eq $values.state "present") }}
+{{- $hasHandler := false }}
+{{- $hasTransition := false }}
+{{- range include "ocishim.pools" . | fromYamlArray }}
+{{- $hasHandler = or $hasHandler .defaultHandler }}
+{{- $hasTransition = or $hasTransition (ne .install.defaultTransition "") }}
 {{- end }}
-{{- if and $limit (eq .Values.install.defaultExecCpus "shared") }}
-{{- fail "install.defaultExecCpus=shared serves every namespace; unset it or admission.sharedNamespaces" }}
-{{- end }}
-{{- if and .Values.admission.enabled (eq .Values.state "present") -}}
+---
 # A bad value would fail each probe, and a bad key would leave the pod unprotected.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
-  name: ocishim-annotations
+  {{- include "ocishim.metadata" (dict "name" "ocishim-annotations") | nindent 2 }}
 spec:
-  matchConstraints:
-    resourceRules:
-      - apiGroups: [""]
-        apiVersions: [v1]
-        resources: [pods]
-        operations: [CREATE] # A later change has no effect, and must not block a pod's deletion.
-  variables:
-    - name: transition
-      expression: "'org.opencontainers.runc.exec.isolated-cpu-affinity-transition'"
-    - name: choice
-      expression: "'ocishim.exec-cpus'"
-    - name: values
-      expression: object.metadata.?annotations.orValue({})
-    - name: keys # All that look as if they were meant for ocishim.
-      expression: >-
-        variables.values.filter(k, k.matches(
-          '(?i)^ocishim[./_-]|^[a-z]*[.]exec.?cpus?(/|$)|runc[.]exec[.]|isolated.?cpu.?affinity'))
+  {{- include "ocishim.podPolicy" . | nindent 2 }}
     - name: ends
       expression: >-
-        [''] + object.spec.containers.map(c, '/' + c.name) +
-        object.spec.?initContainers.orValue([]).map(c, '/' + c.name)
+        [''] + variables.spec.containers.map(c, '/' + c.name) +
+        variables.spec.?initContainers.orValue([]).map(c, '/' + c.name)
     - name: badKeys
       expression: >-
         variables.keys.filter(k,
@@ -52,18 +57,54 @@ spec:
         'bad value in annotation ' + variables.badValues[0] + '; use ' + (
           variables.badValues[0].startsWith(variables.transition) ? 'temporary or definitive' :
           'first, last, first-core, housekeeping, idle or shared')
-    {{- with $limit }}
-    - expression: >-
-        request.namespace in {{ toJson . }} ||
-        !variables.keys.exists(k, variables.values[k].trim().lowerAscii() == 'shared')
-      message: this namespace may not ask for shared CPUs; use idle, or ask the cluster's operator
-    {{- end }}
 ---
+{{ include "ocishim.binding" (dict "name" "ocishim-annotations" "action" $action) }}
+---
+# These pods run, but don't get what they ask for.
 apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
+kind: ValidatingAdmissionPolicy
 metadata:
-  name: ocishim-annotations
+  {{- include "ocishim.metadata" (dict "name" "ocishim-advice") | nindent 2 }}
 spec:
-  policyName: ocishim-annotations
-  validationActions: [Deny]
+  {{- include "ocishim.podPolicy" . | nindent 2 }}
+    - name: containers
+      expression: variables.spec.containers + variables.spec.?initContainers.orValue([])
+    - name: asking # The containers that have a transition.
+      expression: >-
+        size(variables.keys) == 0 ? [] : variables.containers.filter(c,
+          variables.values[?(variables.transition + '/' + c.name)].orValue(
+            variables.values[?variables.transition].orValue('')).trim() != '')
+    - name: needsNoCheck # With a claim, or resources for the whole pod, other rules give CPUs.
+      expression: >-
+        size(variables.asking) == 0 || has(variables.spec.resourceClaims) ||
+        has(variables.spec.resources)
+  validations:
+    - expression: >-
+        size(variables.asking) == 0 ||
+        variables.spec.?runtimeClassName.orValue('{{ $hasHandler | ternary "ocishim" "" }}').startsWith('ocishim')
+      message: "this pod asks for a transition, but will not pass through ocishim; give it runtimeClassName: ocishim"
+    {{- if not $hasTransition }}
+    - expression: >-
+        size(variables.asking) > 0 ||
+        !variables.keys.exists(k, k.startsWith(variables.choice) && variables.values[k].trim() != '')
+      messageExpression: >-
+        variables.choice + ' has no effect without a transition; add the annotation ' +
+        variables.transition + ': definitive'
+    {{- end }}
+    - expression: >-
+        variables.needsNoCheck || variables.containers.all(c, ['cpu', 'memory'].all(r,
+          c.?resources.?limits[?r].hasValue() && quantity(string(c.resources.limits[r])).compareTo(
+            quantity(string(c.resources.?requests[?r].orValue(c.resources.limits[r])))) == 0))
+      message: this pod asks for a transition, but is not Guaranteed and gets no CPUs of its own; give each container limits for cpu and memory, and equal requests
+    - expression: >-
+        variables.needsNoCheck || variables.asking.exists(c,
+          quantity(string(c.?resources.?limits.?cpu.orValue('1'))).isInteger())
+      message: this pod asks for a transition, but gets no CPUs of its own; give its container a whole number of CPUs
+    - expression: >-
+        request.kind.kind == 'Pod' || variables.transition in variables.values ||
+        !(variables.transition in object.metadata.?annotations.orValue({}))
+      message: ocishim's annotations have no effect here; put them in the metadata of the pod's template
+---
+{{ include "ocishim.binding" (dict "name" "ocishim-advice" "action" "Warn") }}
+{{- end }}
 {{- end }}

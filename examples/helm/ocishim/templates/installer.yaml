@@ -1,45 +1,33 @@
-{{- if and (ne (toString .Values.install.isolated) "") (ne (toString .Values.install.housekeeping) "") }}
-{{- fail "install.isolated and install.housekeeping are both set; choose one" }}
+{{- if (include "ocishim.values" . | fromYaml).enabled }}
+{{- include "ocishim.check" . }}
+{{- range include "ocishim.pools" . | fromYamlArray }}
+{{- $writable := include "ocishim.writable" . | fromJson }}
+{{- $strategy := .updateStrategy }}
+{{- /* A node may wait for its pods or its operator, and must not hold up the others. */}}
+{{- if and (not $strategy) (or (eq .state "absent") (eq .restart.policy "manual")) }}
+{{- $strategy = dict "rollingUpdate" (dict "maxUnavailable" "100%") }}
 {{- end }}
-{{- $writable := include "ocishim.writable" . | fromJson -}}
-apiVersion: apps/v1
-kind: DaemonSet
-metadata:
-  name: installer
-  namespace: {{ .Values.namespace }}
-spec:
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: ocishim-installer
-  {{- if or (eq .Values.state "absent") (eq .Values.restart.policy "manual") }}
-  # A node may wait for its pods or its operator, and must not hold up the others.
-  updateStrategy:
-    rollingUpdate:
-      maxUnavailable: 100%
-  {{- end }}
-  template:
-    metadata:
-      labels:
-        app.kubernetes.io/name: ocishim-installer
-    spec:
-      {{- include "ocishim.placement" . | nindent 6 }}
+---
+{{ include "ocishim.daemonSet" (dict "app" "installer" "pool" . "updateStrategy" $strategy) }}
       serviceAccountName: installer
       containers:
         - name: installer
           {{- include "ocishim.container" . | nindent 10 }}
           args: # Options of `ocishim install`
-            {{- include "ocishim.options" .Values.install | trim | nindent 12 }}
+            {{- include "ocishim.options" .install | trim | nindent 12 }}
           env:
             - name: ACTION # install, or remove
-              value: {{ eq .Values.state "absent" | ternary "remove" "install" }}
+              value: {{ eq .state "absent" | ternary "remove" "install" }}
             {{- range $name, $value := dict
-              "DISTRIBUTION" .Values.distribution
-              "CONTAINERD_CONFIG" .Values.containerdConfig
-              "DEFAULT_HANDLER" .Values.defaultHandler
-              "RESTART" .Values.restart.policy
-              "RESTARTS_AT_ONCE" .Values.restart.atOnce
-              "RESTART_PAUSE_SECONDS" .Values.restart.pauseSeconds
-              "CHECK_SECONDS" .Values.checkSeconds }}
+              "DISTRIBUTION" .distribution
+              "CONTAINERD_CONFIG" .containerdConfig
+              "DEFAULT_HANDLER" .defaultHandler
+              "RESTART" .restart.policy
+              "RESTARTS_AT_ONCE" .restart.atOnce
+              "RESTART_PAUSE_SECONDS" .restart.pauseSeconds
+              "POOL" .name
+              "NODE_COMMAND" (printf "%s/lib/ocishim/%s/ocishim" .install.prefix .install.name)
+              "CHECK_SECONDS" .checkSeconds }}
             - name: {{ $name }}
               value: {{ quote $value }}
             {{- end }}
@@ -51,6 +39,13 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.namespace
+            - name: POD_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.name
+            {{- with .extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
           readinessProbe:
             exec:
               command: [test, -e, /host/tmp/ready]
@@ -90,3 +85,5 @@ spec:
                   path: token
               - configMap:
                   name: kube-root-ca.crt
+{{- end }}
+{{- end }}

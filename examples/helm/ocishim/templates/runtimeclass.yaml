@@ -1,12 +1,9 @@
+{{- if (include "ocishim.values" . | fromYaml).enabled -}}
 # A kubelet can't restart a container of a running pod whose RuntimeClass has gone.
 apiVersion: node.k8s.io/v1
 kind: RuntimeClass
 metadata:
-  name: ocishim
-  {{- if eq .Values.state "present" }}
-  annotations:
-    helm.sh/resource-policy: keep
-  {{- end }}
+  {{- include "ocishim.metadata" (dict "name" "ocishim" "keep" (eq .Values.state "present")) | nindent 2 }}
 handler: ocishim
 scheduling:
   nodeSelector:
@@ -15,3 +12,4 @@ scheduling:
     {{- else }}
     ocishim/ready: "false" # No node has this. Running pods keep the selector that they got.
     {{- end }}
+{{- end }}

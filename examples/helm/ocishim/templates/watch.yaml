@@ -1,26 +1,46 @@
-{{- if and .Values.watch.enabled (eq .Values.state "present") -}}
-apiVersion: apps/v1
-kind: DaemonSet
+{{- $values := include "ocishim.values" . | fromYaml }}
+{{- if and $values.enabled $values.watch.enabled (eq $values.state "present") }}
+{{- $own := dict "name" "ocishim-watch" "namespace" $values.namespace }}
+{{- if $values.watch.authentication -}}
+# The metrics name other tenants' pods. This account may do nothing; the cluster gives it a token,
+# which is all that a scraper needs, and which no manifest has to hold.
+apiVersion: v1
+kind: ServiceAccount
 metadata:
-  name: watch
-  namespace: {{ .Values.namespace }}
-spec:
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: ocishim-watch
-  template:
-    metadata:
-      labels:
-        app.kubernetes.io/name: ocishim-watch
-    spec:
-      {{- include "ocishim.placement" . | nindent 6 }}
+  {{- include "ocishim.metadata" $own | nindent 2 }}
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- include "ocishim.metadata" $own | nindent 2 }}
+  annotations:
+    kubernetes.io/service-account.name: ocishim-watch
+type: kubernetes.io/service-account-token
+{{- end }}
+{{- range include "ocishim.pools" . | fromYamlArray }}
+{{- if eq .state "present" }}
+{{- /* It leaves a node that has been taken out, or it would report the missing launcher. */}}
+{{- $key := "requiredDuringSchedulingIgnoredDuringExecution" }}
+{{- $terms := dig "nodeAffinity" $key "nodeSelectorTerms" (list dict) (.affinity | default dict) }}
+{{- range $terms }}
+{{- $present := dict "key" "ocishim/state" "operator" "NotIn" "values" (list "absent") }}
+{{- $_ := set . "matchExpressions" (append (.matchExpressions | default list) $present) }}
+{{- end }}
+{{- $_ := mergeOverwrite . (dict "affinity" (dict "nodeAffinity" (dict $key (dict "nodeSelectorTerms" $terms)))) }}
+{{- $_ = set . "resources" .watch.resources }}
+---
+{{ include "ocishim.daemonSet" (dict "app" "watch" "pool" . "updateStrategy" .updateStrategy) }}
       automountServiceAccountToken: false
       containers:
         - name: watch
           {{- include "ocishim.container" . | nindent 10 }}
           args:
-            - "--listen=[$(POD_IP)]:{{ .Values.watch.port }}"
-            - {{ printf "--launcher=%s/bin/%s" .Values.install.prefix .Values.install.name | quote }}
+            - "--listen=[$(POD_IP)]:{{ .watch.port }}"
+            - {{ printf "--launcher=%s/bin/%s" .install.prefix .install.name | quote }}
+            {{- if .watch.authentication }}
+            - --token-file=/tmp/scraper/token
+            {{- end }}
           env:
             - name: ACTION
               value: watch
@@ -28,9 +48,12 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: status.podIP
+            {{- with .extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
           ports:
             - name: metrics
-              containerPort: {{ .Values.watch.port }}
+              containerPort: {{ .watch.port }}
           readinessProbe: # Not an exec probe, which could land on an isolated CPU.
             tcpSocket:
               port: metrics
@@ -44,6 +67,11 @@ spec:
               mountPath: /host/sys/kernel/tracing
             - name: scratch
               mountPath: /host/tmp
+            {{- if .watch.authentication }}
+            - name: scraper
+              mountPath: /host/tmp/scraper
+              readOnly: true
+            {{- end }}
       volumes:
         - name: node
           hostPath:
@@ -53,20 +81,32 @@ spec:
             path: /sys/kernel/tracing
         - name: scratch
           emptyDir: {}
-{{- if .Values.watch.podMonitor }}
+        {{- if .watch.authentication }}
+        - name: scraper
+          secret:
+            secretName: ocishim-watch
+            items: [{key: token, path: token}]
+        {{- end }}
+{{- end }}
+{{- end }}
+{{- if $values.watch.podMonitor }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
   name: ocishim-watch
-  namespace: {{ .Values.namespace }}
-  labels: {{ toJson .Values.watch.labels }}
+  namespace: {{ $values.namespace }}
+  labels: {{ toJson (mergeOverwrite (dict "app.kubernetes.io/part-of" "ocishim") $values.watch.labels) }}
 spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: ocishim-watch
   podMetricsEndpoints:
     - port: metrics
+      {{- if $values.watch.authentication }}
+      authorization:
+        credentials: {name: ocishim-watch, key: token}
+      {{- end }}
       honorLabels: true # The metrics' namespace, pod and container are those of what they describe.
       relabelings:
         - sourceLabels: [__meta_kubernetes_pod_node_name]
@@ -74,14 +114,14 @@ spec:
         - targetLabel: job
           replacement: ocishim-watch
 {{- end }}
-{{- if .Values.watch.alerts }}
+{{- if $values.watch.alerts }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: ocishim-watch
-  namespace: {{ .Values.namespace }}
-  labels: {{ toJson .Values.watch.labels }}
+  namespace: {{ $values.namespace }}
+  labels: {{ toJson (mergeOverwrite (dict "app.kubernetes.io/part-of" "ocishim") $values.watch.labels) }}
 spec:
   {{- .Files.Get "files/alerts.yaml" | trim | nindent 2 }}
 {{- end }}

@@ -1,0 +1,90 @@
+"""What a node says of its CPUs and containers, in its status and in its pods' Events."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from .. import doctor
+from ..core import argv
+from ..cpulist import NO_CPUS, render
+from ..doctor import containers
+from ..doctor.finding import NOTE, Finding
+from ..doctor.handlers import Configs
+from ..engines import crio
+from ..engines.containerd.distributions import Setup
+from ..inventory import Inventory
+from ..launchers import launcher
+from ..node import procfs
+from ..node.host import Host
+
+_DOCTOR_SECONDS = 600
+FIELDS = (
+    "isolated",
+    "offered",
+    "protected",
+    "unprotected",
+    "finding",
+    "severity",
+    "problem",
+    "fix",
+)
+
+
+class Unprotected(NamedTuple):
+    namespace: str
+    pod: str
+    uid: str
+    message: str
+
+
+class Summary:
+    def __init__(self, path: Path, setup: Callable[[], Setup]) -> None:
+        self._path, self._setup = path, setup
+        self._worst: Finding | None = None
+        self._basis: object = None
+        self._due = 0.0
+
+    def read(self, state: str) -> tuple[dict[str, object], list[Unprotected]]:
+        """Return the status's `FIELDS`, and the containers that own CPUs and are not protected."""
+        ours = launcher.read_if_any(self._path)
+        node = Inventory(Host(), named=ours and self._path)
+        owners = [
+            one for one in node.entries if node.owned(one) and procfs.is_alive(one.container.pid)
+        ]
+        exposed = []
+        for entry in (one for one in owners if not one.cpus):
+            finding, pod = containers.unprotected(entry, node.owned(entry)), entry.pod
+            uid = entry.container.annotations.get("io.kubernetes.cri.sandbox-uid", "")
+            exposed.append(
+                Unprotected(pod.namespace, pod.name, uid, f"{finding.problem}. {finding.fix}")
+            )
+        fields: dict[str, object] = {
+            "isolated": render(node.isolated),
+            "offered": render(ours.settings.shared_cpus if ours else NO_CPUS),
+            "protected": len(owners) - len(exposed),
+            "unprotected": len(exposed),
+        }
+        # doctor starts several programs, so it runs only now and then, and after a change.
+        basis = state, dict(fields), exposed
+        if basis != self._basis or time.monotonic() > self._due:
+            self._examine(node)
+            self._basis, self._due = basis, time.monotonic() + _DOCTOR_SECONDS
+        if worst := self._worst:
+            fields |= {"finding": worst.id, "severity": worst.severity}
+            fields |= {"problem": worst.problem[:1000], "fix": worst.fix}
+        return fields, [one for one in exposed if one.pod and argv.is_id(one.namespace)]
+
+    def _examine(self, node: Inventory) -> None:
+        found = doctor.examine(node, Configs(self._setup(), crio.DEFAULT_PATH))
+        worst = next((one for one in found if one.severity != NOTE), None)
+        # A count that grows, as of interrupts, is no reason to write the status again.
+        if _gist(worst) != _gist(self._worst):
+            self._worst = worst
+
+
+def _gist(finding: Finding | None) -> str:
+    return re.sub(r"\d+ (times|exec\(s\))|the last at [\d :-]+", "", str(finding))
