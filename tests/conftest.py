@@ -14,6 +14,7 @@ from .support.bed import Bed, run
 from .support.parts import (
     CHECKOUT,
     FIRST_RELEASE,
+    KUBERNETES,
     LAST_RELEASE,
     MAIN_RUNTIMES,
     RUNTIMES,
@@ -93,6 +94,8 @@ def last_release(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def packages(session_bed):
-    """Return the wheel, the .deb and the .rpm, by their suffixes."""
-    run(CHECKOUT / "packaging/build.sh", folder := session_bed.dir / "dist", timeout=300)
+    """Return the wheel, the .deb, the .rpm and the chart, by their suffixes."""
+    require(KUBERNETES / "helm")
+    env = {**os.environ, "PATH": f"{os.environ['PATH']}:{KUBERNETES}"}
+    run(CHECKOUT / "packaging/build.sh", folder := session_bed.dir / "dist", timeout=300, env=env)
     return {path.suffix[1:]: path for path in folder.iterdir()}

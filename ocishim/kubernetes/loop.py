@@ -142,7 +142,8 @@ class Loop:
         return ""
 
     def _report(self) -> None:
-        outcome, exposed = self.outcome, []
+        outcome = self.outcome
+        exposed: list[Unprotected] = []
         if self._owns:
             fields, exposed = self._fields()
             own = {"installer": self.identity.pod, "version": __version__}

@@ -51,7 +51,7 @@ class Summary:
     def read(self, state: str) -> tuple[dict[str, object], list[Unprotected]]:
         """Return the status's `FIELDS`, and the containers that own CPUs and are not protected."""
         ours = launcher.read_if_any(self._path)
-        node = Inventory(Host(), named=ours and self._path)
+        node = Inventory(Host(), named=self._path if ours else None)
         owners = [
             one for one in node.entries if node.owned(one) and procfs.is_alive(one.container.pid)
         ]

@@ -1,18 +1,34 @@
 """An arm64 guest with pages of 16 KiB, nohz_full=2-3, and Debian's runc 1.1."""
 
+import tempfile
+from pathlib import Path
+
 import pytest
 
+from ocishim import __version__
+
 from ..conftest import require
-from ..support import arm64, busy, machines, scenes
+from ..support import arm64, busy, images, machines, scenes
 from ..support.guest import Guest
+from ..support.parts import CACHE, CHECKOUT
 
 pytestmark = pytest.mark.long
 
 
 @pytest.fixture(scope="module")
-def guest():
+def image():
+    """It lies in the checkout, which is all that the guest sees of this machine."""
+    (CHECKOUT / "build").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=CHECKOUT / "build") as folder:
+        yield Path(folder, "image")
+
+
+@pytest.fixture(scope="module")
+def guest(bed, image):
+    require(CACHE / "debian-base.tar")
     require(machines.ARM64.tree)
     require(machines.ARM64.root)
+    assert images.build_for_arm64(bed, image) == "arm64"
     with Guest(machines.ARM64, None) as guest:
         assert guest.run(arm64.machine) == ("aarch64", 16384)
         yield guest
@@ -44,3 +60,7 @@ def test_watch(guest):
     assert {source for cpu, source, _ in rows if cpu == 2}.isdisjoint({"exec", "device"})
     assert [(one["result"], one["cpus"]) for one in report["execs"]] == [("placed", [1])]
     assert report["lost"] == 0
+
+
+def test_the_installers_image_for_arm64(guest, image):
+    assert guest.run(arm64.version_in_image, image) == f"ocishim {__version__}\n"

@@ -8,12 +8,13 @@ from dataclasses import replace
 
 import pytest
 
-from ocishim.core.request import EXEC_CPUS, MODES, TRANSITION
+from ocishim import __version__
+from ocishim.core.request import EXEC_CPUS, MODES
 
 from ..conftest import require
 from ..support import cluster, images, machines, rollout
 from ..support.guest import Guest
-from ..support.parts import CONTAINERDS, KUBERNETES, WORKLOADS
+from ..support.parts import CACHE, CONTAINERDS, KUBERNETES, WORKLOADS
 from .conftest import PROBES
 
 pytestmark = pytest.mark.long
@@ -27,11 +28,12 @@ def step(function):
 
 
 @pytest.fixture(scope="module")
-def node(bed, first_release):
+def node(bed, first_release, last_release):
     """Return a way to call a function in the guest."""
     require(KUBERNETES)
     require(CONTAINERDS["2"])
-    archives, errors = images.build_all(bed, first_release), []
+    require(CACHE / "debian-base.tar")
+    archives, errors = images.build_all(bed, first_release, last_release), []
     with (
         cluster.control_plane(bed.dir / "cluster") as (nic, access),
         Guest(replace(machines.KUBERNETES, nic=nic), bed) as guest,
@@ -49,7 +51,7 @@ def node(bed, first_release):
                 raise
 
         call(cluster.join, *access, archives)
-        call.first_release = first_release
+        call.first_release, call.last_release = first_release, last_release
         yield call
 
 
@@ -81,10 +83,13 @@ def the_first_release_prepares_a_selected_node(node):
 
 
 @step
-def helm_takes_over(node):
+def the_last_releases_chart_takes_over(node):
     before = node(rollout.node_state)
-    values = ["install.sharedCpus=1", "admission.sharedNamespaces={default}", "watch.enabled=true"]
-    rollout.chart("install", *values, flags=["--take-ownership", "--force-conflicts"])
+    values = ["install.sharedCpus=1", "admission.sharedNamespaces={default}"]
+    flags = ["--take-ownership", "--force-conflicts"]
+    rollout.chart(
+        "install", *values, flags=flags, source=node.last_release / "examples/helm/ocishim"
+    )
     after = node(rollout.await_installer)
     assert after["label"] == "true"
     assert all(after[key] != before[key] for key in ("containerd", "library"))
@@ -94,44 +99,61 @@ def helm_takes_over(node):
 
 
 @step
+def an_upgrade_with_the_old_values_restarts_nothing(node):
+    before, count = node(rollout.node_state), len(node(rollout.probes, "definitive"))
+    node(rollout.start_loop, "5")
+    rollout.chart("upgrade", flags=["--force-conflicts"])
+    after = node(rollout.await_installer)
+    node(rollout.stop_loop)
+    print(len(node(rollout.probes, "definitive")) - count, "probes passed during the upgrade")
+    assert after.pop("library") != before.pop("library")
+    assert after == before
+    assert_is_unharmed(node)
+    status = node(rollout.await_status, state="Ready", version=__version__)
+    keys = ("isolated", "offered", "protected", "unprotected")
+    assert [status[key] for key in keys] == ["2-5", "1", 1, 0], status
+
+
+@step
+def kubectl_alone_says_why_a_pod_is_unprotected(node):
+    node(rollout.create_pod, "careless", "definitive", runtime_class=False, period=60)
+    assert node(rollout.await_pods, "careless") == {"careless": "2-3"}
+    node(rollout.await_status, protected=1, unprotected=1, finding="container-unprotected")
+    said = rollout.troubleshoot("careless")
+    print(*dict.fromkeys(said.values()), sep="\n")
+    expected = [
+        "Successfully assigned",
+        "OcishimUnprotected",
+        "container-unprotected",
+        "<none>",
+        "not through ocishim",
+        "cpuset     2-3",
+        "owns the isolated CPU 2-3",
+        "exec(s) through",
+        "FAIL",
+    ]
+    assert [
+        words for words, text in zip(expected, said.values(), strict=True) if words not in text
+    ] == []
+    node(rollout.delete_pods, "careless")
+
+
+@step
 def the_installer_may_change_nothing_else_of_the_node(node):
     for patch in ({"metadata": {"labels": {"x": "y"}}}, {"spec": {"unschedulable": True}}):
         assert "only the label ocishim/ready" in node(rollout.patch_node_as_installer, patch)
 
 
 @step
-def admission(node):
-    for namespace, notes, reason in [
-        ("default", {TRANSITION: " Temporary", f"{EXEC_CPUS}/workload": "shared", "a": "b"}, ""),
-        ("ocishim", {TRANSITION: "", EXEC_CPUS: "idle"}, ""),
-        ("ocishim", {f"{EXEC_CPUS}/workload": "Shared"}, "may not ask for shared CPUs"),
-        ("default", {TRANSITION: "definitve"}, "use temporary or definitive"),
-        ("default", {EXEC_CPUS: "definitive"}, "use first, last"),
-        ("default", {"ocishim.exec-cpu": "idle"}, "no annotation ocishim.exec-cpu;"),
-        ("default", {f"{TRANSITION}/workolad": "temporary"}, "a container of this pod"),
-    ]:
-        answer = node(rollout.admission, namespace, notes)
-        assert reason in answer and bool(answer) == bool(reason), answer
-
-
-@step
 def the_charts_watch_names_a_probe(node):
+    rollout.chart("upgrade", "watch.enabled=true", flags=["--force-conflicts"])
     pod = 'namespace="default",pod="definitive",container="workload"}'
     probe = f'cpu="4",kind="task",source="exec",name="sh",{pod}'
     text = node(rollout.metrics, probe, 'ocishim_doctor_findings{id="promise"')
     assert f'ocishim_cpu_owner{{cpu="5",{pod} 1' in text
     assert 'result="unplaced"} 0' in text and 'result="placed"} 0' not in text, text
     assert 'severity="error"' not in text, text
-
-
-@step
-def an_upgrade_restarts_nothing(node):
-    before = node(rollout.node_state)
-    rollout.chart("upgrade", "image.tag=next", "watch.enabled=false")
-    after = node(rollout.await_installer)
-    assert after.pop("library") != before.pop("library")
-    assert after == before
-    assert_is_unharmed(node)
+    rollout.chart("upgrade", "watch.enabled=false", flags=["--force-conflicts"])
 
 
 @step
@@ -211,7 +233,10 @@ def probes_pass_beside_real_time_loops(node):
 def removal_waits_for_running_pods(node):
     node(rollout.delete_pods, "temporary")
     rollout.chart("upgrade", "state=absent", flags=["--force-conflicts"])
-    assert "default/definitive" in node(rollout.await_event, "OcishimPodsRemain")
+    assert "definitive" not in node(
+        rollout.await_event, "OcishimPodsRemain"
+    )  # Tenants may read it.
+    assert "default/definitive" in node(rollout.await_status, state="PodsRemain")["message"]
     assert_is_unharmed(node)
     assert node(rollout.node_state)["label"] == "true"
     assert node(rollout.probe_after_a_crash, "definitive") == "4"

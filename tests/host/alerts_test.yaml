@@ -97,6 +97,12 @@ tests:
         values: 1x20
       - series: 'ocishim_doctor_findings{instance="n1", id="promise", severity="note"}'
         values: 1x20
+      - series: 'ocishim_isolated_cpus{instance="n1"}'
+        values: 4x20
+      - series: 'ocishim_doctor_findings{instance="ordinary", id="nohz-full-missing", severity="error"}'
+        values: 1x20
+      - series: 'ocishim_isolated_cpus{instance="ordinary"}'
+        values: 0x20
     alert_rule_test:
       - alertname: OcishimNodeBroken
         eval_time: 5m

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import pytest
 
@@ -35,7 +36,7 @@ def test_it_is_sound_and_of_this_release():
 
 
 def test_the_kustomize_example_is_what_the_chart_renders(tmp_path):
-    """To fix a difference, copy the rendered files over the example's."""
+    """To fix a difference, run `./dev generate`."""
     values = ["-f", EXAMPLE / "chart-values.yaml"]
     helm("template", "ocishim", CHART, *values, "--output-dir", tmp_path)
     rendered = {path.name: path.read_text() for path in tmp_path.glob("*/templates/*")}
@@ -89,10 +90,58 @@ def test_the_installer_may_write_a_distributions_config(name):
         (["distribution=talos"], "microk8s"),
         (["install.isolated=0", "install.housekeeping=1"], "choose one"),
         (["install.defaultExecCpus=shared", "admission.sharedNamespaces={a}"], "every namespace"),
+        (["watch.alerts=true"], "need watch.enabled"),
+        (["watch.podMonitor=true"], "need watch.enabled"),
+        (["install.isolated=4-7", "install.sharedCpus=4-5"], "isolated CPU 4"),
+        (["install.housekeeping=0-1", r"install.sharedCpus=1\,2"], "isolated CPU 2"),
+        (["pools[0].name=a"], "nodeSelector"),
+        (
+            [f"pools[{n}].{key}=a" for n in (0, 1) for key in ("name", "nodeSelector.x")],
+            "two pools",
+        ),
+        (
+            [
+                "install.isolated=2",
+                "pools[0].name=a,pools[0].nodeSelector.x=a,pools[0].install.sharedCpus=2",
+            ],
+            "pool a: ",
+        ),
     ],
 )
 def test_a_bad_value_is_refused(settings, named):
     assert named in render(*settings, check=False).stderr
+
+
+def test_each_release_has_its_own_version(first_release, last_release):
+    for release in (first_release, last_release):
+        assert f'"{__version__}"' not in (release / "ocishim/__init__.py").read_text()
+
+
+def test_the_last_releases_values_are_enough(last_release, tmp_path):
+    """`helm upgrade --reuse-values` takes them in place of this chart's defaults."""
+    shutil.copytree(CHART, chart := tmp_path / "ocishim")
+    shutil.copy(last_release / "examples/helm/ocishim/values.yaml", chart)
+    old = helm("template", "ocishim", chart, "--set", "watch.enabled=true").stdout
+    assert old == render("watch.enabled=true").stdout
+
+
+def test_as_a_subchart_and_in_a_namespace_that_exists(tmp_path):
+    shutil.copytree(CHART, tmp_path / "charts/ocishim")
+    (tmp_path / "Chart.yaml").write_text("apiVersion: v2\nname: platform\nversion: 1.0.0\n")
+
+    def kinds(setting):
+        text = helm("template", tmp_path, "--set", f"global.a=b,ocishim.{setting}").stdout
+        return set(re.findall("(?m)^kind: (.*)", text))
+
+    assert kinds("enabled=true") - kinds("createNamespace=false") == {"Namespace"}
+    assert kinds("enabled=false") == set()
+
+
+def test_the_metrics_are_closed_but_to_the_scraper():
+    text = render("watch.enabled=true,watch.podMonitor=true").stdout
+    assert "--token-file=" in text and "credentials: {name: ocishim-watch, key: token}" in text
+    text = render("watch.enabled=true,watch.podMonitor=true,watch.authentication=false").stdout
+    assert "--token-file=" not in text and "credentials" not in text
 
 
 def test_the_operators_resources_are_optional():

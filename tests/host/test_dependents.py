@@ -84,8 +84,8 @@ def test_the_installer_waits_for_a_finished_pod(start):
     steps = f"""
 import pathlib, unittest.mock as mock
 from ocishim.kubernetes.steps import Orders, Steps
-orders = Orders(pathlib.Path("{LAUNCHER}"), print, "", None, False, False, 0, 0)
-Steps(orders, mock.Mock(), print).remove()"""
+orders = Orders(pathlib.Path("{LAUNCHER}"), print, bool, "", None, False, False, 0)
+Steps(orders, mock.Mock(), mock.Mock(), print).remove()"""
     assert (
         "1 pod(s): telco/job"
         in run(PYTHON, "-c", steps, cwd=CHECKOUT, check=False, text=True).stderr

@@ -3,36 +3,31 @@
 import json
 import ssl
 import threading
-import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from ocishim.errors import Refusal
-from ocishim.kubernetes import cluster
-from ocishim.kubernetes.steps import Orders, Steps
+from ocishim.kubernetes.api import Api
+from ocishim.kubernetes.cluster import Cluster
 
 from ..support.bed import run
 from ..support.parts import free_port
 
 
-class Api(BaseHTTPRequestHandler):
+class Server(BaseHTTPRequestHandler):
     def answer(self):
-        leases, status, reply = self.server.leases, 200, {}
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
+        status, reply = 200, {"metadata": {}}
+        self.rfile.read(int(self.headers["Content-Length"] or 0))
         if "forbidden" in self.path:
             status, reply = 403, {"message": "the policy says\nno"}
         elif "status" in self.path:
             status, reply = int(self.path[-3:]), {"message": "not now"}
-        elif self.command == "GET":
-            reply = {"items": list(leases.values())}
-        elif "leases" in self.path:
-            leases[body["metadata"]["name"]] = body
         self.send_response(status)
         self.end_headers()
         self.wfile.write(json.dumps(reply).encode())
 
-    do_GET = do_PATCH = do_POST = do_PUT = answer
+    do_PATCH = answer
 
 
 def certificate(folder, name, *args):
@@ -60,15 +55,14 @@ def connect(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.0/8")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(tmp_path / "server.crt", tmp_path / "server.key")
-    with HTTPServer(("127.0.0.1", 0), Api) as server:
-        server.leases, server.socket = {}, context.wrap_socket(server.socket, server_side=True)
+    with HTTPServer(("127.0.0.1", 0), Server) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
 
         def connect(node, host="127.0.0.1"):
             place = {"KUBERNETES_SERVICE_HOST": host, "KUBERNETES_SERVICE_PORT": server.server_port}
-            return cluster.Cluster(tmp_path, {**place, "NODE_NAME": node})
+            return Cluster(Api(tmp_path, place), node, "ocishim")
 
-        connect.leases = server.leases
         yield connect
         server.shutdown()
 
@@ -94,25 +88,3 @@ def test_the_servers_reason_is_shown(connect):
 def test_each_answer_has_its_own_advice(connect, status, hint):
     with pytest.raises(Refusal, match=f"not now; .*{hint}"):
         connect(f"status{status}").set_label(True)
-
-
-def test_nodes_take_turns(connect, monkeypatch):
-    a, b, c = map(connect, "abc")
-    assert [one.take_turn(2) for one in (a, b, c, a)] == [[], [], ["a", "b"], []]
-    a.end_turn()
-    assert [one.take_turn(2) for one in (c, a)] == [[], ["c", "b"]]
-    monkeypatch.setattr(cluster, "LEASE_SECONDS", -1)  # As if the holders had gone.
-    assert a.take_turn(2) == []
-
-
-@pytest.mark.parametrize("step", [Steps.install, Steps.remove])
-def test_a_node_that_fails_keeps_its_turn(connect, monkeypatch, tmp_path, step):
-    a, b = map(connect, "ab")
-    a.take_turn(1)
-    (lease,) = connect.leases.values()
-    lease["spec"]["renewTime"] = time.strftime("%FT%TZ", time.gmtime(time.time() - 800))
-    orders = Orders(tmp_path / "launcher", print, "", tmp_path / "gone.toml", False, True, 1, 0)
-    with pytest.raises(Refusal, match=r"gone\.toml"):
-        step(Steps(orders, a, print))
-    monkeypatch.setattr(cluster, "LEASE_SECONDS", 700)  # As if 200 seconds had passed.
-    assert b.take_turn(1) == ["a"]

@@ -9,7 +9,7 @@ from ocishim import __version__
 from ocishim.cli import COMMANDS
 
 from ..support.bed import run
-from ..support.parts import CHECKOUT, PYTHON
+from ..support.parts import CHECKOUT, KUBERNETES, PYTHON
 
 # A scratch root: this machine's files below, and all changes in memory.
 IN_SCRATCH_ROOT = """
@@ -40,6 +40,17 @@ def files(packages, tmp_path_factory):
 
 def test_lintian_finds_no_error(packages):
     run("lintian", "--allow-root", "--fail-on", "error", packages["deb"], timeout=300)
+
+
+def test_the_checksums_cover_each_file_of_this_version(packages):
+    folder = packages["deb"].parent
+    checked = run("sha256sum", "--check", "SHA256SUMS", cwd=folder, text=True).stdout.splitlines()
+    assert set(checked) == {f"{packages[kind].name}: OK" for kind in ("whl", "deb", "rpm", "tgz")}
+    assert all(__version__ in line for line in checked)
+    assert (
+        f"ocishim-installer:{__version__}"
+        in run(KUBERNETES / "helm", "template", packages["tgz"], text=True).stdout
+    )
 
 
 def test_the_wheel_runs(packages):

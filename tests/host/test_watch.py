@@ -233,6 +233,21 @@ def test_a_bare_port_is_on_loopback_and_slow_clients_hold_up_nothing(box):
         assert "Traceback" not in watch.stop()
 
 
+def test_with_a_token_file_it_serves_only_those_who_have_the_token(tmp_path):
+    (file := tmp_path / "token").write_text("secret\r\n")
+    address = "127.0.0.1", free_port()
+    url = "http://{}:{}/metrics".format(*address)
+    with server.serving(address, lambda: b"metrics", file):
+        assert fetch(url, "secret") == "metrics"
+        for text, token in (("secret", None), ("secret", "secre"), ("secret", "é"), ("", " ")):
+            file.write_text(text)
+            with pytest.raises(OSError, match="401"):
+                fetch(url, token)
+        with socket.create_connection(address) as client:
+            client.sendall(b"GET / HTTP/1.0\r\nA: ".ljust(server.MAX_REQUEST_BYTES, b"a"))
+            assert b" 431 " in client.recv(100)
+
+
 def test_with_the_capabilities_of_its_unit(start):
     """containerd finds this launcher on its shims' PATH, which the unit may not read."""
     containerd = start(Containerd)

@@ -41,3 +41,12 @@ def watched(bed):
         watch.await_value('execs_total{result="placed"}')
         time.sleep(2)
         return watch.summary()
+
+
+def version_in_image(image):
+    """Run the image's code with its own Python, from the place that the installer gives that."""
+    run("mkdir", "-p", "/opt/ocishim")
+    run("cp", "-a", image / "python", "/opt/ocishim/")
+    (python,) = Path("/opt/ocishim/python").glob("*/bin/python3")
+    run(python, "-I", "-S", "-c", "import ctypes, sqlite3, ssl")
+    return run(python, "-B", "-m", "ocishim", "version", cwd=image / "code", text=True).stdout

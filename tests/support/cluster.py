@@ -7,6 +7,7 @@ The guest can reach the API server and nothing else.
 import http.client
 import json
 import secrets
+import shutil
 import ssl
 import subprocess
 import time
@@ -74,7 +75,8 @@ CNI_CONFIG = {
     "ipam": {"type": "host-local", "subnet": "10.96.1.0/24", "routes": [{"dst": "0.0.0.0/0"}]},
 }
 CONTROLLERS = (
-    "daemonset,namespace,serviceaccount,root-ca-cert-publisher,nodelifecycle,garbagecollector"
+    *("daemonset", "namespace", "serviceaccount", "serviceaccount-token"),
+    *("root-ca-cert-publisher", "garbagecollector"),
 )
 
 
@@ -122,12 +124,41 @@ def kubectl_command(*args):
     return _client("kubectl", *args)
 
 
+def shell(text, **variables):
+    """Run commands from the docs, with this cluster's kubectl on PATH."""
+    env = {"PATH": f"{KUBERNETES}:/usr/bin", "HOME": str(_ACCESS.folder), **variables}
+    env["KUBECONFIG"] = str(_ACCESS.folder / "kubeconfig")
+    return run("sh", "-ec", text, env=env, text=True, check=False, timeout=PATIENCE)
+
+
 def kubectl(*args, **options):
     return run(*kubectl_command(*args), text=True, **options)
 
 
 def helm(*args):
-    run(*_client("helm", "-n", "kube-system", *args))
+    return run(*_client("helm", "-n", "kube-system", *args), text=True).stdout
+
+
+def server_port():
+    return _ACCESS.connection.port
+
+
+def account(folder, bound_to=None):
+    """Fill a folder as the kubelet does for the installer, with a token for that pod or node."""
+    spec = {"boundObjectRef": {"apiVersion": "v1", **bound_to}} if bound_to else {}
+    path = "/api/v1/namespaces/ocishim/serviceaccounts/installer/token"
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "token").write_text(api(path, {"spec": spec})["status"]["token"])
+    shutil.copy(_ACCESS.folder / "apiserver.crt", folder / "ca.crt")
+    return folder
+
+
+def count_requests(verb, *resources):
+    """By the API server's own metrics."""
+    lines = kubectl("get", "--raw", "/metrics").stdout.splitlines()
+    counts = (line for line in lines if line.startswith("apiserver_request_total"))
+    wanted = [line for line in counts if any(f'resource="{name}"' in line for name in resources)]
+    return sum(float(line.split()[-1]) for line in wanted if f'verb="{verb}"' in line)
 
 
 def is_ready(item):
@@ -164,7 +195,7 @@ def _daemon(name, *args):
 
 
 @contextmanager
-def control_plane(folder):
+def control_plane(folder, *, has_kubelets=True):
     """Yield QEMU's `-nic` for the node, and the arguments of `join`."""
     port, kubelet, token = free_port(), free_port(), secrets.token_hex()
     etcd, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
@@ -197,7 +228,9 @@ def control_plane(folder):
         service = "/api/v1/namespaces/default/services/kubernetes"
         eventually(lambda: api(service).get("kind") == "Service", "the API server")
         start("kube-scheduler", *common, "--secure-port=0")
-        own = [f"--controllers={CONTROLLERS}", f"--root-ca-file={folder}/apiserver.crt"]
+        controllers = ",".join([*CONTROLLERS, *(["nodelifecycle"] if has_kubelets else [])])
+        own = [f"--controllers={controllers}", f"--root-ca-file={folder}/apiserver.crt"]
+        own += [f"--service-account-private-key-file={folder}/key"]
         start("kube-controller-manager", *common, "--secure-port=0", *own)
         nic = [
             "user,model=virtio-net-pci,restrict=on,ipv6=off,net=10.96.0.0/16,host=10.96.0.2",

@@ -5,26 +5,30 @@ import io
 import json
 import shutil
 import tarfile
+from contextlib import contextmanager
 
 from ocishim import __version__
 
 from .bed import run
-from .parts import CHECKOUT
+from .parts import CACHE, CHECKOUT
 
 BUSYBOX_IMAGE = "busybox:1.37"
 
 
 def write_busybox(bed, path):
     """Write the bed's root as an image archive, under the name that the examples use."""
-    layer = run("tar", "-cC", bed.rootfs, ".").stdout
+    _write(path, BUSYBOX_IMAGE, run("tar", "-cC", bed.rootfs, ".").stdout)
+
+
+def _write(path, tag, layer, architecture="amd64"):
     config = {
-        "architecture": "amd64",
+        "architecture": architecture,
         "os": "linux",
         "history": [{"created_by": "tar"}],
-        "config": {"Env": ["PATH=/bin"], "Cmd": ["sleep", "2147483647"]},
+        "config": {"Env": ["PATH=/bin:/sbin"], "Cmd": ["sleep", "2147483647"]},
         "rootfs": {"type": "layers", "diff_ids": ["sha256:" + hashlib.sha256(layer).hexdigest()]},
     }
-    manifest = [{"Config": "config.json", "RepoTags": [BUSYBOX_IMAGE], "Layers": ["layer.tar"]}]
+    manifest = [{"Config": "config.json", "RepoTags": [tag], "Layers": ["layer.tar"]}]
     members = {"config.json": json.dumps(config), "manifest.json": json.dumps(manifest)}
     with tarfile.open(path, "w") as archive:
         for name, data in [("layer.tar", layer), *((k, v.encode()) for k, v in members.items())]:
@@ -33,30 +37,57 @@ def write_busybox(bed, path):
             archive.addfile(member, io.BytesIO(data))
 
 
-def build_all(bed, release):
-    """Return archives of busybox, and of the installer: an earlier one, this, and a changed one."""
-    folder = bed.dir / "images"
+@contextmanager
+def _builder(bed, folder):
+    """Yield a Podman that has the Containerfile's bases, made from Debian's packages."""
     folder.mkdir()
-    podman = ["podman", "--root", folder / "root", "--runroot", bed.run_dir / "podman"]
-    podman += ["--tmpdir", bed.run_dir / "libpod", "--storage-driver", "vfs"]
-    podman += ["--events-backend", "none", "--cgroup-manager", "cgroupfs"]
+    options = ["--root", folder / "root", "--runroot", bed.run_dir / folder.name]
+    options += ["--tmpdir", bed.run_dir / f"{folder.name}-tmp", "--storage-driver", "vfs"]
+    options += ["--events-backend", "none", "--cgroup-manager", "cgroupfs", "--runtime", "runc"]
+
+    def podman(*args):
+        return run("podman", *options, *args, timeout=900, text=True).stdout
+
     write_busybox(bed, folder / "busybox.tar")
-    run(*podman, "load", "-i", folder / "busybox.tar")
-    changed = folder / "changed"
-    for name in ("ocishim", "examples"):
-        shutil.copytree(CHECKOUT / name, changed / name)
-    (changed / "ocishim/change.py").write_text("# The next release.\n")
-    # With no registry there is no Debian image, so the stage `python` runs on this machine.
-    run("sh", CHECKOUT / "examples/kubernetes/bundle-python.sh", folder / "stage/python")
-    (folder / "no-stage/python").mkdir(parents=True)
-    for tag, context, stage in (
-        ("0.1.0", release, "no-stage"),
-        (__version__, CHECKOUT, "stage"),
-        ("next", changed, "no-stage"),
-    ):
-        name = f"localhost/ocishim-installer:{tag}"
-        file = context / "examples/kubernetes/Containerfile"
-        options = ["--pull=never", "--build-context", f"python={folder / stage}"]
-        run(*podman, "build", *options, "-f", file, "-t", name, context)
-        run(*podman, "save", "-o", folder / f"installer-{tag}.tar", name)
+    podman("load", "-i", folder / "busybox.tar")
+    podman("import", CACHE / "debian-base.tar", "localhost/mirror/debian")
+    yield podman
+    shutil.rmtree(folder / "root")
+
+
+def _build(podman, context, name, *options):
+    file = context / "examples/kubernetes/Containerfile"
+    # With chroot, a step needs no cgroup and no limits that this machine may not give.
+    podman("build", "--pull=never", "--isolation=chroot", *options, "-f", file, "-t", name, context)
+
+
+def build_all(bed, first_release, last_release):
+    """Return archives of busybox, and of the installer of each release."""
+    with _builder(bed, folder := bed.dir / "images") as podman:
+        (folder / "no-stage/python").mkdir(parents=True)
+        earlier = ["--build-context", f"python={folder}/no-stage"]  # Their node has a Python.
+        for tag, context, options in (
+            ("0.1.0", first_release, earlier),
+            ("0.2.0", last_release, earlier),
+            (__version__, CHECKOUT, ["--build-arg=DEBIAN_IMAGE=localhost/mirror/debian"]),
+        ):
+            _build(podman, context, name := f"localhost/ocishim-installer:{tag}", *options)
+            podman("save", "-o", folder / f"installer-{tag}.tar", name)
     return sorted(folder.glob("*.tar"))
+
+
+def build_for_arm64(bed, target):
+    """Unpack the installer's image for arm64 into `target`, and return its architecture."""
+    with _builder(bed, folder := bed.dir / "arm64-images") as podman:
+        layer = run("tar", "-cC", CACHE / "arm64", "bin/busybox").stdout
+        _write(folder / "base.tar", "localhost/mirror/busybox:arm64", layer, "arm64")
+        podman("load", "-i", folder / "base.tar")
+        bases = [
+            "DEBIAN_IMAGE=localhost/mirror/debian",
+            "BUSYBOX_IMAGE=localhost/mirror/busybox:arm64",
+        ]
+        options = ["--platform=linux/arm64", *(f"--build-arg={one}" for one in bases)]
+        _build(podman, CHECKOUT, "localhost/arm", *options)
+        shutil.copytree(podman("image", "mount", "localhost/arm").strip(), target, symlinks=True)
+        podman("image", "unmount", "localhost/arm")
+        return podman("inspect", "--format={{.Architecture}}", "localhost/arm").strip()

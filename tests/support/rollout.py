@@ -5,10 +5,14 @@ Those that call kubectl or helm run on this machine, and the others in the guest
 
 import json
 import os
+import re
 import signal
 import time
+from base64 import b64decode
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
+from urllib.error import HTTPError
 
 from ocishim import cpulist
 from ocishim.core.request import EXEC_CPUS
@@ -20,6 +24,7 @@ from .bed import SHOW_MASK, annotations, mask_of, mask_of_pid, run
 from .busy import cpus_used, follow
 from .cluster import (
     NODE,
+    NODE_NAME,
     PATIENCE,
     api,
     eventually,
@@ -28,6 +33,7 @@ from .cluster import (
     kubectl,
     kubectl_command,
     restart_kubelet,
+    shell,
 )
 from .parts import CHART, CHECKOUT, WORKLOADS
 from .scenes import spinning
@@ -40,6 +46,7 @@ CONFIG_DIR = Path("/etc/containerd")
 PODS = "/api/v1/namespaces/default/pods"
 RUNTIME_CLASS = "/apis/node.k8s.io/v1/runtimeclasses/ocishim"
 INSTALLER = "/apis/apps/v1/namespaces/ocishim/daemonsets/installer"
+_LOOPS = ExitStack()
 
 
 def _label():
@@ -96,9 +103,9 @@ def select_node():
     return await_installer()
 
 
-def chart(verb, *settings, flags=()):
+def chart(verb, *settings, flags=(), source=CHART):
     flags = [*flags, *["--reuse-values"] * (verb == "upgrade")]
-    helm(verb, "ocishim", CHART, *flags, "--set", ",".join(["checkSeconds=25", *settings]))
+    helm(verb, "ocishim", source, *flags, "--set", ",".join(["checkSeconds=25", *settings]))
 
 
 def uninstall_chart():
@@ -118,6 +125,34 @@ def await_event(reason):
     found = eventually(message, f"the Event {reason}")
     api(events, method="DELETE")
     return found
+
+
+def await_status(**wanted):
+    def status():
+        found = api(f"/apis/ocishim.internal/v1/ocishimnodes/{NODE_NAME}").get("status")
+        return isinstance(found, dict) and wanted.items() <= found.items() and found
+
+    return eventually(status, f"the status {wanted}")
+
+
+def troubleshoot(pod):
+    """Return the output of the command in each row of the docs' table, by the row's check."""
+    page = (CHECKOUT / "docs/kubernetes.md").read_text()
+    section = page.partition("## When a pod's execs are not placed")[2].partition("\n## ")[0]
+    start = re.search(r"(?ms)^```sh$(.*?)^```", section)[1]
+    rows = re.findall(r"(?m)^\| (.+?) \| `(kubectl .+?)`", section)
+    assert len(rows) == section.count("\n| ") - 1
+    commands = dict.fromkeys(command for _, command in rows)
+    results = {one: shell(f"{start}{one} 2>&1", NS="default", POD=pod) for one in commands}
+    return {check: results[command].stdout for check, command in rows}
+
+
+def start_loop(cpus):
+    _LOOPS.enter_context(spinning(cpus, starve=False))
+
+
+def stop_loop():
+    _LOOPS.close()
 
 
 def break_config():
@@ -154,17 +189,15 @@ def metrics(*wanted):
     """Return those of the chart's watch, once they have all these texts."""
     pods = "/api/v1/namespaces/ocishim/pods?labelSelector=app.kubernetes.io/name%3Docishim-watch"
     (pod,) = eventually(lambda: list(filter(is_ready, api(pods)["items"])), "the watch")
+    address = f"{pod['status']['podIP']}:9742"
+    with suppress(HTTPError):
+        raise RuntimeError(f"a client with no token gets {scrape(address)}")
+    token = b64decode(api("/api/v1/namespaces/ocishim/secrets/ocishim-watch")["data"]["token"])
     for _ in range(PATIENCE // 2):
-        if all(map((text := scrape(f"{pod['status']['podIP']}:9742")).__contains__, wanted)):
+        if all(map((text := scrape(address, token.decode())).__contains__, wanted)):
             return text
         time.sleep(2)
     raise TimeoutError(text)
-
-
-def admission(namespace, notes):
-    """Return why a pod with these annotations is rejected; nothing if it is not."""
-    spec = {**json.loads(_example_pod()), "metadata": {"name": "trial", "annotations": notes}}
-    return api(f"/api/v1/namespaces/{namespace}/pods?dryRun=All", spec).get("message", "")
 
 
 def patch_node_as_installer(patch):

@@ -11,14 +11,17 @@ from pathlib import Path
 from .parts import CHECKOUT, IS_GUEST, PYTHON, free_port, wait_for
 
 
-def fetch(url):
+def fetch(url, token=None):
+    request = urllib.request.Request(
+        url, headers={"Authorization": f"Bearer {token}"} if token else {}
+    )
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(url, timeout=30) as response:
+    with opener.open(request, timeout=30) as response:
         return response.read().decode()
 
 
-def scrape(address):
-    return fetch(f"http://{address}/metrics")
+def scrape(address, token=None):
+    return fetch(f"http://{address}/metrics", token)
 
 
 def value(text, series):

@@ -64,6 +64,11 @@ class Node(Sysroot):
         self.write("proc/interrupts", "\n".join(rows))
         self.write("proc/irq/24/effective_affinity_list", affinity)
 
+    def kubelet(self, offer, config):
+        self.edit_launcher('"shared_cpus": ""', f'"shared_cpus": "{offer}"')
+        self.write("var/lib/kubelet/cpu_manager_state", '{"policyName":"static"}')
+        self.write("var/lib/kubelet/config.yaml", config)
+
     def doctor(self, *args):
         result = ocishim("doctor", "--sysroot", self, "--json", *args, check=False)
         report = json.loads(result.stdout)
@@ -110,6 +115,8 @@ FIRES = [
     ("annotation-not-passed", "warning", lambda n: n.containerd(["*"])),
     ("containerd-no-handler", "warning", lambda n: n.containerd([], binary="runc")),
     ("containerd-unreadable", "warning", lambda n: n.write("etc/rt/a.toml", "[")),
+    ("offer-not-reserved", "warning", lambda n: n.kubelet("1-2", 'reservedSystemCPUs: "0-1"')),
+    ("offer-not-reserved", "warning", lambda n: n.kubelet("1", "# reservedSystemCPUs: 0-1")),
     ("bad-annotation", "error", lambda n: n.container("sometimes")),
     ("cfs-quota", "warning", lambda n: n.write("sys/fs/cgroup/pod/c/cpu.max", "400000 100000")),
     ("cfs-quota", "warning", lambda n: n.write("sys/fs/cgroup/pod/cpu.max", "400000 100000")),
@@ -127,6 +134,8 @@ FIRES = [
 ]
 QUIET = {
     "healthy": lambda n: None,
+    "offer reserved": lambda n: n.kubelet("1", "a: b\r\nreservedSystemCPUs: 0,1 # Mine.\r"),
+    "offer reserved in JSON": lambda n: n.kubelet("1", '{"a": 1, "reservedSystemCPUs": "0-1"}'),
     "arm64's timer": lambda n: n.interrupt(5, "0-7", "GICv3  27 Level     arch_timer"),
     "arm64's counters": lambda n: n.interrupt(5, "0-7", "GICv3  23 Level     arm-pmu"),
     "arm64's guest timer": lambda n: n.interrupt(5, "0-7", "GICv3  30 Level     kvm guest ptimer"),

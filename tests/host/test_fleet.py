@@ -1,0 +1,372 @@
+"""The chart on a real control plane, with several nodes that have real installers."""
+
+import json
+import time
+from contextlib import closing
+
+import pytest
+
+from ocishim import __version__
+from ocishim.core.request import EXEC_CPUS, TRANSITION
+from ocishim.kubernetes import turns
+from ocishim.kubernetes.api import Api
+
+from ..conftest import require
+from ..support import cluster
+from ..support.cluster import api, eventually, kubectl
+from ..support.configs import SYSTEMD
+from ..support.fleet import STATUSES, Fleet
+from ..support.parts import CHART, KUBERNETES
+
+pytestmark = pytest.mark.long
+# This machine may have only two CPUs, so the pools differ in which is for housekeeping.
+POOLS = [
+    {
+        "name": name,
+        "nodeSelector": {name: "yes"},
+        "install": {"housekeeping": cpu, "sharedCpus": "auto"},
+    }
+    for name, cpu in (("left", 0), ("right", 1))
+]
+RESOURCES = {"limits": {"cpu": "2", "memory": "1Gi"}}
+
+
+@pytest.fixture(scope="module")
+def control_plane(session_bed):
+    require(KUBERNETES)
+    with cluster.control_plane(session_bed.dir / "fleet", has_kubelets=False):
+        kubectl("create", "namespace", "tenant")
+        yield
+
+
+@pytest.fixture
+def chart(control_plane, tmp_path):
+    def chart(**values):
+        (file := tmp_path / "values.json").write_text(json.dumps({"checkSeconds": 1, **values}))
+        cluster.helm("upgrade", "--install", "ocishim", CHART, "-f", file)
+
+    # With a namespace that exists, no test waits for the last one's to go.
+    kubectl("create", "namespace", "ocishim", check=False)
+    yield lambda **values: chart(createNamespace=False, **values)
+    chart(createNamespace=False, state="absent")
+    cluster.helm("uninstall", "ocishim")
+    kubectl("-n", "ocishim", "delete", "pods,leases", "--all", "--force")
+
+
+@pytest.fixture
+def fleet(bed, chart, tmp_path):
+    bed.declare("quiet")
+    with closing(Fleet(tmp_path)) as fleet:
+        yield fleet
+
+
+def table():
+    """What `kubectl get` shows, in which a cell may be empty."""
+    head, *rows = kubectl("get", "ocishimnodes").stdout.splitlines()
+    starts = {name: head.index(f" {name}") + 1 if name != "NAME" else 0 for name in head.split()}
+    return [{name: row[at:].split(" ")[0] for name, at in starts.items()} for row in rows]
+
+
+def reasons(node):
+    events = api(f"/api/v1/events?fieldSelector=involvedObject.name%3D{node}")["items"]
+    return [event["reason"] for event in events]
+
+
+def test_pools_get_their_own_offers_and_take_turns(fleet, chart):
+    nodes = [fleet.add("a1", left="yes"), fleet.add("a2", left="yes"), fleet.add("b1", right="yes")]
+    plain, outside = fleet.add("plain", plain="yes"), fleet.add("outside")
+    # No node asks a second time within the test, unless another wakes it.
+    chart(pools=[*POOLS, {"name": "plain", "nodeSelector": {"plain": "yes"}}], checkSeconds=600)
+    fleet.await_states(a1="Ready", a2="Ready", b1="Ready", plain="NotIsolated")
+    assert [node.offer() for node in nodes] == ["0", "0", "1"]
+    assert [line.split()[1] for line in fleet.restarts()] == ["begins", "ends"] * 3
+    assert any("OcishimWaitingForTurn" in reasons(node.name) for node in nodes)
+    columns = ("NAME", "POOL", "VERSION", "ISOLATED", "OFFERED", "PROTECTED", "UNPROTECTED")
+    rows = [tuple(row[name] for name in columns) for row in table()]
+    assert rows[1:3] == [
+        ("a2", "left", __version__, nodes[1].status()["isolated"], "0", "0", "0"),
+        ("b1", "right", __version__, nodes[2].status()["isolated"], "1", "0", "0"),
+    ]
+    assert (rows[1][3][0], rows[2][3][0], rows[3][0], len(rows)) == ("1", "0", "plain", 4)
+    for node in (plain, outside):
+        assert list(node.path("/opt").iterdir()) == []
+        assert "ocishim" not in node.path("/etc/containerd/config.toml").read_text()
+        assert "ocishim/ready" not in node.labels()
+    assert kubectl("-n", "ocishim", "get", "leases", "-o", "name").stdout.count("\n") == 1
+
+
+def test_a_node_writes_only_changes_and_only_its_own_status(fleet, chart):
+    one, _ = fleet.add("one", left="yes"), fleet.add("two", left="yes")
+    chart(pools=POOLS)
+    fleet.await_states(one="Ready", two="Ready")
+
+    def versions():
+        objects = (api(f"{STATUSES}/one"), api("/api/v1/nodes/one"))
+        return [item["metadata"]["resourceVersion"] for item in objects], reasons("one")
+
+    fleet.until(lambda: "OcishimReady" in reasons("one"))
+    before, patches = versions(), cluster.count_requests("PATCH", "nodes", "ocishimnodes")
+    time.sleep(5)
+    assert (versions(), cluster.count_requests("PATCH", "nodes", "ocishimnodes")) == (
+        before,
+        patches,
+    )
+
+    token = next(one.dir.glob("*/account/token")).read_text()
+    lie = {"status": {"state": "Failed"}}
+    assert "only for its own node" in api(f"{STATUSES}/two", lie, "PATCH", token)["message"]
+    event = {
+        "metadata": {"name": "x"},
+        "source": {"host": "two"},
+        "involvedObject": {"namespace": "tenant"},
+    }
+    assert (
+        "only for its own" in api("/api/v1/namespaces/tenant/events", event, token=token)["message"]
+    )
+    patch = {"metadata": {"labels": {"ocishim/restart": "allowed"}}}
+    assert "only the label" in api("/api/v1/nodes/one", patch, "PATCH", token)["message"]
+
+    one.path("/opt/ocishim/bin").chmod(0o777)
+    kubectl("-n", "ocishim", "delete", "pod", one.status()["installer"], "--wait=false")
+    fleet.until(lambda: one.status().get("finding") == "launcher-writable")
+
+
+def test_a_node_that_two_pools_select_stays_with_one(fleet, chart):
+    node = fleet.add("both", left="yes")
+    chart(pools=POOLS)
+    fleet.await_states(both="Ready")
+    node.label("right=yes")
+    fleet.until(lambda: table()[0]["CONFLICT"] == "installer-right")
+    # Not even while its own installer is away.
+    first = node.status()["installer"]
+    kubectl("-n", "ocishim", "delete", "pod", first, "--wait=false")
+    node.stop(first)
+    time.sleep(3)
+    assert (node.status()["state"], node.offer()) == ("NoInstaller", "0")
+    fleet.await_states(both="Ready")
+    assert (node.status()["pool"], node.offer()) == ("left", "0")
+    assert "OcishimPoolConflict" in reasons("both")
+    node.label("left-")
+    fleet.until(lambda: (table()[0]["POOL"], table()[0]["OFFERED"]) == ("right", "1"))
+    assert (table()[0]["CONFLICT"], node.offer(), len(fleet.restarts())) == ("", "1", 2)
+
+
+def test_one_node_or_one_pool_is_taken_out(fleet, chart):
+    one, two, other = (
+        fleet.add("x", left="yes"),
+        fleet.add("y", left="yes"),
+        fleet.add("z", right="yes"),
+    )
+    before = one.path("/etc/containerd/config.toml").read_text()
+    chart(pools=POOLS, restart={"atOnce": 0})
+    fleet.await_states(x="Ready", y="Ready", z="Ready")
+    one.label("ocishim/state=absent")
+    fleet.await_states(x="Removed")
+    chart(pools=[POOLS[0], {**POOLS[1], "state": "absent"}], restart={"atOnce": 0})
+    fleet.await_states(x="Removed", y="Ready", z="Removed")
+    for node in (one, other):
+        assert node.path("/etc/containerd/config.toml").read_text() == before
+        assert not node.path("/opt/ocishim/lib/ocishim").exists()
+    assert ["ocishim/ready" in node.labels() for node in (one, two, other)] == [False, True, False]
+    one.label("ocishim/state-")
+    fleet.await_states(x="Ready")
+
+
+def test_a_node_that_fails_keeps_its_turn_and_need_not_stall_an_upgrade(fleet, chart):
+    good, bad = fleet.add("good", left="yes"), fleet.add("bad")
+    chart(pools=POOLS)
+    fleet.await_states(good="Ready")
+    (bad.dir / "broken").touch()
+    bad.label("left=yes")
+    fleet.await_states(bad="Failed")
+    assert "systemctl restart containerd failed" in kubectl("get", "ocishimnodes", "-owide").stdout
+    fleet.add("next", left="yes")
+    fleet.await_states(next="WaitingForTurn")
+
+    first = good.status()["installer"]
+    pace = {"rollingUpdate": {"maxUnavailable": 3}}
+    chart(pools=POOLS, updateStrategy=pace, podLabels={"round": "2"})
+    fleet.until(lambda: good.status().get("installer") not in (first, None))
+    fleet.await_states(good="Ready", bad="Failed", next="WaitingForTurn")
+    (bad.dir / "broken").unlink()
+    fleet.await_states(bad="Ready", next="Ready")
+
+
+def test_the_turn_of_a_node_that_has_gone_lapses(chart, tmp_path, monkeypatch):
+    chart()
+    place = {
+        "KUBERNETES_SERVICE_HOST": "127.0.0.1",
+        "KUBERNETES_SERVICE_PORT": cluster.server_port(),
+    }
+    client = Api(cluster.account(tmp_path / "account"), place)
+    a, b, c = (turns.Turns(client, name, "ocishim", 2) for name in "abc")
+    assert [one.take() for one in (a, b, c, a)] == [True, True, False, True]
+    monkeypatch.setattr(turns, "LEASE_SECONDS", -1)
+    assert c.take()
+
+
+@pytest.mark.parametrize("name", ["containerd", "k0s"])
+def test_nothing_restarts_until_the_operator_says(fleet, chart, name):
+    node = fleet.add("manual", left="yes")
+    config, drop_ins = "/etc/containerd/config.toml", node.path("/etc/containerd/containerd.d")
+    if name == "k0s":
+        node.path("/run/k0s").mkdir()
+        node.path("/run/k0s/containerd.sock").symlink_to("/run/containerd/containerd.sock")
+        node.path("/run/k0s/containerd-cri.toml").write_text(SYSTEMD)
+        text = '# k0s_managed=true\nversion = 2\nimports = ["/run/k0s/containerd-cri.toml"]\n'
+        node.path(config).write_text(text)
+    chart(pools=POOLS, distribution=name, containerdConfig=config, restart={"policy": "manual"})
+    fleet.await_states(manual="RestartNeeded")
+    assert (fleet.restarts(), drop_ins.exists()) == ([], False)
+    assert "kubectl label node manual ocishim/restart=allowed" in node.status()["message"]
+    node.label("ocishim/restart=allowed")
+    fleet.until(drop_ins.exists if name == "k0s" else lambda: node.status()["state"] == "Ready")
+
+
+def pod(notes, resources=RESOURCES, **spec):
+    container = {"name": "du", "image": "x", "resources": resources}
+    spec = {"runtimeClassName": "ocishim", "containers": [container], **spec}
+    return {"metadata": {"annotations": notes, "labels": {"a": "b"}}, "spec": spec}
+
+
+def workload(kind, template):
+    if kind in ("Job", "CronJob"):
+        template["spec"]["restartPolicy"] = "Never"
+    spec = {"template": template, "selector": {"matchLabels": {"a": "b"}}}
+    version, body = {
+        "Pod": ("v1", template),
+        "Job": ("batch/v1", {"spec": {"template": template}}),
+        "CronJob": (
+            "batch/v1",
+            {"spec": {"schedule": "@daily", "jobTemplate": {"spec": {"template": template}}}},
+        ),
+    }.get(kind, ("apps/v1", {"spec": spec}))
+    metadata = {**body.get("metadata", {}), "name": "trial"}
+    return {"apiVersion": version, "kind": kind, **body, "metadata": metadata}
+
+
+def apply(manifest, *flags, namespace="tenant"):
+    """Return whether it is taken, and all that kubectl says on stderr."""
+    flags = flags or ["--dry-run=server"]
+    result = kubectl(
+        "-n", namespace, "apply", "-f-", *flags, input=json.dumps(manifest), check=False
+    )
+    return result.returncode == 0, result.stderr
+
+
+def await_answer(manifest, is_taken, words):
+    """The API server takes a moment to load a policy."""
+
+    def is_so():
+        taken, said = apply(manifest)
+        return taken == is_taken and words in said and bool(said) == bool(words)
+
+    eventually(is_so, f"the answer {words}", 30)
+
+
+def test_admission(chart):
+    chart(admission={"sharedNamespaces": ["default"]})
+    asks, typo = {TRANSITION: "definitive"}, {TRANSITION: "definitve"}
+    shared = {**asks, f"{EXEC_CPUS}/du": "Shared"}
+    await_answer(workload("Pod", pod(shared)), False, "may not ask for shared")
+    await_answer(workload("Pod", pod(asks, {})), True, "not Guaranteed")
+    for kind in ("Pod", "Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob"):
+        await_answer(workload(kind, pod(typo)), False, "use temporary or definitive")
+        await_answer(workload(kind, pod(shared)), False, "may not ask for shared")
+        assert apply(workload(kind, pod(shared)), namespace="default") == (True, "")
+        assert apply(workload(kind, pod({}, {}, runtimeClassName=None))) == (True, "")
+    half = {"limits": {"cpu": "3500m", "memory": "1Gi"}}
+    burstable = {**RESOURCES, "requests": {"cpu": "1"}}
+    for template, words in [
+        (pod(asks, runtimeClassName=None), "runtimeClassName: ocishim"),
+        (pod({EXEC_CPUS: "idle"}), "no effect without a transition"),
+        (pod(asks, burstable), "not Guaranteed"),
+        (pod(asks, half), "whole number"),
+    ]:
+        for kind in ("Pod", "Deployment"):
+            taken, said = apply(workload(kind, template))
+            assert (taken, said.count("Warning"), words in said) == (True, 1, True), said
+    misplaced = workload("Deployment", pod({}))
+    misplaced["metadata"]["annotations"] = asks
+    await_answer(misplaced, True, "the pod's template")
+    for notes, words in [
+        ({TRANSITION: " Temporary", "a": "b"}, ""),
+        ({EXEC_CPUS: "definitive"}, "use first, last"),
+        ({"ocishim.exec-cpu": "idle"}, "no annotation ocishim.exec-cpu;"),
+        ({f"{TRANSITION}/ud": "temporary"}, "a container of this pod"),
+    ]:
+        await_answer(workload("Pod", pod(notes)), not words, words)
+
+    assert apply(workload("Pod", pod(asks)), "--wait=false") == (True, "")
+    for note, words in ((f"{EXEC_CPUS}=shared", "may not ask"), (f"{TRANSITION}=no", "bad value")):
+        args = ["-n", "tenant", "annotate", "--overwrite", "pod", "trial", note]
+        assert words in kubectl(*args, check=False).stderr
+
+    chart(admission={"mode": "warn"}, defaultHandler=True)
+    await_answer(workload("Deployment", pod(typo)), True, "bad value")
+    await_answer(workload("Pod", pod(asks, runtimeClassName=None)), True, "")
+    # What was let in before can still be changed in other ways, and deleted.
+    kubectl("-n", "tenant", "annotate", "--overwrite", "pod", "trial", f"{TRANSITION}=no")
+    assert apply(workload("Deployment", pod(typo)), "--wait=false")[0]
+    chart()
+    await_answer(workload("Job", pod(typo)), False, "bad value")
+    kubectl("-n", "tenant", "label", "pod", "trial", "c=d")
+    kubectl("-n", "tenant", "patch", "deployment", "trial", "-p", '{"spec": {"replicas": 0}}')
+    kubectl("-n", "tenant", "delete", "pod/trial", "deployment/trial")
+
+
+def test_the_limit_on_shared_outlasts_an_uninstall_as_the_offer_does(chart):
+    manifest = workload("Pod", pod({TRANSITION: "definitive", EXEC_CPUS: "shared"}))
+    chart(admission={"sharedNamespaces": ["default"]})
+    await_answer(manifest, False, "may not ask")
+    cluster.helm("uninstall", "ocishim")
+    await_answer(workload("Pod", pod({TRANSITION: "no"})), True, "")
+    assert "may not ask" in apply(manifest)[1]
+    chart()
+    await_answer(manifest, True, "")
+
+
+def test_what_helm_renders_is_applied_and_pruned(control_plane, tmp_path):
+    def sync(**values):
+        (file := tmp_path / "values.json").write_text(json.dumps({"namespace": "gitops", **values}))
+        text = cluster.helm("template", "ocishim", CHART, "-f", file)
+        assert text == cluster.helm("template", "ocishim", CHART, "-f", file)
+        allowed = [f"--prune-allowlist={kind}" for kind in ("apps/v1/DaemonSet", "core/v1/Secret")]
+        selector = "--selector=app.kubernetes.io/part-of=ocishim"
+        result = kubectl("apply", "-f-", "--prune", selector, *allowed, input=text)
+        assert result.stdout.count("\n") - result.stdout.count("pruned") == text.count("\nkind: ")
+        return text
+
+    def daemon_sets():
+        items = api("/apis/apps/v1/namespaces/gitops/daemonsets")["items"]
+        return {item["metadata"]["name"]: item["spec"] for item in items}
+
+    usual = {
+        "resources": {"limits": {"memory": "1Gi"}},
+        "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": []}},
+        "podLabels": {"team": "ran"},
+        "podAnnotations": {"a": "b"},
+        "updateStrategy": {"type": "OnDelete"},
+        "extraEnv": [{"name": "TZ", "value": "UTC"}],
+        "image": {"digest": "sha256:" + "0" * 64},
+    }
+    sync(pools=POOLS, watch={"enabled": True}, **usual)
+    assert set(daemon_sets()) == {"installer-left", "installer-right", "watch-left", "watch-right"}
+    spec = daemon_sets()["installer-left"]
+    metadata, (container,) = spec["template"]["metadata"], spec["template"]["spec"]["containers"]
+    assert (metadata["labels"]["team"], metadata["annotations"]) == ("ran", {"a": "b"})
+    assert (container["resources"]["limits"], container["env"][-1]["name"]) == (
+        {"memory": "1Gi"},
+        "TZ",
+    )
+    assert (spec["updateStrategy"]["type"], container["image"][-65:]) == (
+        "OnDelete",
+        ":" + "0" * 64,
+    )
+    assert "nodeAffinity" in spec["template"]["spec"]["affinity"]
+    eventually(
+        lambda: api("/api/v1/namespaces/gitops/secrets/ocishim-watch").get("data"), "a token", 30
+    )
+    text = sync(pools=POOLS[:1])
+    assert set(daemon_sets()) == {"installer-left"}
+    kubectl("delete", "-f-", input=text)
