@@ -126,9 +126,10 @@ def test_a_node_writes_only_changes_and_only_its_own_status(fleet, chart):
     patch = {"metadata": {"labels": {"ocishim/restart": "allowed"}}}
     assert "only the label" in api("/api/v1/nodes/one", patch, "PATCH", token)["message"]
 
-    one.path("/opt/ocishim/bin").chmod(0o777)
+    one.path("/etc/docker").mkdir()
+    one.path("/etc/docker/daemon.json").write_text('{"runtimes": {"a": {"path": "/ocishim-runc"}}}')
     kubectl("-n", "ocishim", "delete", "pod", one.status()["installer"], "--wait=false")
-    fleet.until(lambda: one.status().get("finding") == "launcher-writable")
+    fleet.until(lambda: one.status().get("finding") == "docker-runtime-broken")
 
 
 def test_a_node_that_two_pools_select_stays_with_one(fleet, chart):
@@ -192,7 +193,7 @@ def test_a_node_that_fails_keeps_its_turn_and_need_not_stall_an_upgrade(fleet, c
     fleet.await_states(bad="Ready", next="Ready")
 
 
-def test_the_turn_of_a_node_that_has_gone_lapses(chart, tmp_path, monkeypatch):
+def test_the_turn_of_a_node_that_has_gone_lapses(chart, tmp_path):
     chart()
     place = {
         "KUBERNETES_SERVICE_HOST": "127.0.0.1",
@@ -201,7 +202,8 @@ def test_the_turn_of_a_node_that_has_gone_lapses(chart, tmp_path, monkeypatch):
     client = Api(cluster.account(tmp_path / "account"), place)
     a, b, c = (turns.Turns(client, name, "ocishim", 2) for name in "abc")
     assert [one.take() for one in (a, b, c, a)] == [True, True, False, True]
-    monkeypatch.setattr(turns, "LEASE_SECONDS", -1)
+    long_ago = json.dumps({"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}})
+    kubectl("-n", "ocishim", "patch", "lease", "ocishim-restart-0", "-p", long_ago)
     assert c.take()
 
 
@@ -304,7 +306,7 @@ def test_admission(chart):
 
     chart(admission={"mode": "warn"}, defaultHandler=True)
     await_answer(workload("Deployment", pod(typo)), True, "bad value")
-    await_answer(workload("Pod", pod(asks, runtimeClassName=None)), True, "")
+    await_answer(workload("Job", pod(asks, runtimeClassName=None)), True, "")
     # What was let in before can still be changed in other ways, and deleted.
     kubectl("-n", "tenant", "annotate", "--overwrite", "pod", "trial", f"{TRANSITION}=no")
     assert apply(workload("Deployment", pod(typo)), "--wait=false")[0]

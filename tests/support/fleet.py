@@ -137,14 +137,14 @@ class Fleet:
                 status = {"phase": "Running", "conditions": [ready]}
                 api(f"{PODS}/{name}/status", {"status": status}, "PATCH")
 
-    def until(self, condition, seconds=90):
+    def until(self, condition, seconds=60):
         try:
             return eventually(lambda: self.sync() or condition(), "the fleet", seconds)
         except TimeoutError:
             for node in self.nodes.values():
                 with suppress(FileNotFoundError):
                     print(
-                        node.name, json.dumps(node.status()), (node.dir / "log").read_text()[-1500:]
+                        node.name, json.dumps(node.status()), (node.dir / "log").read_text()[-700:]
                     )
             raise
 
