@@ -10,10 +10,11 @@ work=$(mktemp -d)
 trap 'rm -r "$work"' EXIT
 
 mkdir -p "$work/lists/partial" "$work/archives/partial"
+touch "$work/status"
 apt() {
 	apt-get -qq -o "APT::Architecture=$architecture" -o "APT::Architectures=$architecture" \
-		-o "Dir::Cache=$work" -o "Dir::State::lists=$work/lists" -o Dir::State::status=/dev/null \
-		-o APT::Sandbox::User=root "$@" >&2
+		-o "Dir::Cache=$work" -o "Dir::State::lists=$work/lists" \
+		-o "Dir::State::status=$work/status" -o APT::Sandbox::User=root "$@" >&2
 }
 apt update
 apt install --download-only --no-install-recommends -y "$version"

@@ -87,6 +87,10 @@ def build_for_arm64(bed, target):
             "BUSYBOX_IMAGE=localhost/mirror/busybox:arm64",
         ]
         options = ["--platform=linux/arm64", *(f"--build-arg={one}" for one in bases)]
+        options += [
+            "--build-arg=BUILDPLATFORM=linux/amd64",
+            "--build-arg=TARGETPLATFORM=linux/arm64",
+        ]
         _build(podman, CHECKOUT, "localhost/arm", *options)
         shutil.copytree(podman("image", "mount", "localhost/arm").strip(), target, symlinks=True)
         podman("image", "unmount", "localhost/arm")
