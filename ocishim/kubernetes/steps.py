@@ -92,7 +92,10 @@ class Steps:
 
     def remove(self) -> None:
         self.turns.renew()
-        setup, path = self.setup(), self.orders.launcher
+        path = self.orders.launcher
+        if not (path.exists() or self.orders.has_isolated_cpus()):
+            return  # It was left alone, and need not even have a containerd.
+        setup = self.setup()
         daemon = self._daemon(setup, dump.of_path(setup.containerd, setup.main))
         if not daemon.pods(HANDLER):
             self._load(plan.remove(setup, HANDLER))

@@ -119,6 +119,7 @@ def kubectl_alone_says_why_a_pod_is_unprotected(node):
     node(rollout.create_pod, "careless", "definitive", runtime_class=False, period=60)
     assert node(rollout.await_pods, "careless") == {"careless": "2-3"}
     node(rollout.await_status, protected=1, unprotected=1, finding="container-unprotected")
+    node(rollout.await_event, "OcishimUnprotected", forget=False)
     said = rollout.troubleshoot("careless")
     print(*dict.fromkeys(said.values()), sep="\n")
     expected = [
@@ -128,7 +129,7 @@ def kubectl_alone_says_why_a_pod_is_unprotected(node):
         "<none>",
         "not through ocishim",
         "cpuset     2-3",
-        "owns the isolated CPU 2-3",
+        "[container-unprotected]",
         "exec(s) through",
         "FAIL",
     ]

@@ -115,7 +115,7 @@ def uninstall_chart():
     return api(RUNTIME_CLASS)["kind"] == "RuntimeClass"
 
 
-def await_event(reason):
+def await_event(reason, *, forget=True):
     """Return its message, and forget the installer's Events so far."""
     events = "/api/v1/namespaces/default/events?fieldSelector=source%3Docishim-installer"
 
@@ -123,7 +123,8 @@ def await_event(reason):
         return next((e["message"] for e in api(events)["items"] if e["reason"] == reason), None)
 
     found = eventually(message, f"the Event {reason}")
-    api(events, method="DELETE")
+    if forget:
+        api(events, method="DELETE")
     return found
 
 
