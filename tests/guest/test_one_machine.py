@@ -15,6 +15,7 @@ pytestmark = pytest.mark.long
 def guest(bed):
     require(machines.ONE_MACHINE.tree)
     with Guest(machines.ONE_MACHINE, bed) as guest:
+        guest.run(walkthrough.prepare)
         yield guest
 
 

@@ -22,6 +22,12 @@ FOLDERS = (
 PATH = "/usr/local/bin:/usr/sbin:/usr/bin:/run/docker-programs"
 
 
+def prepare():
+    """A health check's timer starts the system's early units, of which this one empties /tmp."""
+    Path("/etc/systemd/system/systemd-tmpfiles-setup.service").symlink_to("/dev/null")
+    run("systemctl", "daemon-reload")
+
+
 def _files():
     paths = (path for folder in FOLDERS for path in Path(folder).rglob("*"))
     return {str(p): p.is_file() and (p.stat().st_mode, p.read_bytes()) for p in paths}
