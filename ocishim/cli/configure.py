@@ -193,7 +193,7 @@ def _docker(given: argparse.Namespace) -> None:
     if ours and given.prints:
         where = given.config or docker.DEFAULT_PATH
         print(f"# Merge this into {where} (--write does); then: docker run --runtime {name}")
-        print(docker.snippet(name, ours), end="")
+        print(docker.snippet(name, str(ours.path)), end="")
         return
     if given.config and not given.config.parent.is_dir():
         raise Refusal(f"{given.config.parent} does not exist", "name daemon.json with --config")

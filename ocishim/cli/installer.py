@@ -41,10 +41,8 @@ def main(action: str, pod_dir: str, *words: str) -> None:
             cluster.announce("OcishimFailed", str(error), is_good=False)
         sys.exit(2)
     steps = Steps(orders, cluster, turns, print)
-    identity, summary = (
-        Identity(get("POOL", ""), get("POD_NAME", "")),
-        Summary(orders.launcher, steps.setup),
-    )
+    identity = Identity(get("POOL", ""), get("POD_NAME", ""))
+    summary = Summary(orders.launcher, steps.setup)
     loop = Loop(identity, cluster, steps, summary, print, removes=removes)
     try:
         # If its Python has gone, the pod starts anew and brings another. A removal deletes that.

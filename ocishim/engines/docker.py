@@ -87,8 +87,9 @@ class Config:
         return found
 
 
-def snippet(name: str, launcher: Launcher) -> str:
-    return _fresh(name, str(launcher.path))
+def snippet(name: str, path: str) -> str:
+    """Return a daemon.json that has only this runtime."""
+    return json.dumps({"runtimes": {name: {"path": path}}}, indent=2) + "\n"
 
 
 def rewrites(config: Config, name: str, launcher: Launcher | None) -> list[Rewrite]:
@@ -105,15 +106,15 @@ def rewrites(config: Config, name: str, launcher: Launcher | None) -> list[Rewri
     if launcher and daemons.flag(config.flags, "--add-runtime"):
         problem = f"dockerd runs with --add-runtime, and won't start if {main} has runtimes too"
         raise Refusal(problem, f"add --add-runtime {name}={launcher.path} to its unit")
-    kept = original = text_of(backup)
+    kept = text_of(backup)
     if launcher:
         is_there = config.runtimes.get(name) == str(launcher.path)
         new = old if is_there else _with(old, name, str(launcher.path))
         planned = [Rewrite(backup, kept, kept if ours else old, main), Rewrite(main, old, new)]
     else:
         new = _without(old, name) if old and name in ours else old
-        if ours == {name} and new == _without(_with(original, name, "/"), name):
-            new = original  # No one has changed the file since.
+        if ours == {name} and new == _without(_with(kept, name, "/"), name):
+            new = kept  # No one has changed the file since.
         planned = [Rewrite(main, old, new), Rewrite(backup, kept, kept if ours - {name} else None)]
     if new != old:
         _validate(main, old, new)
@@ -128,10 +129,6 @@ def loaded_runtimes() -> dict[str, str] | None:
     return None
 
 
-def _fresh(name: str, path: str) -> str:
-    return json.dumps({"runtimes": {name: {"path": path}}}, indent=2) + "\n"
-
-
 def _split(text: str) -> tuple[str, str]:
     start = len(text) - len(text.lstrip(_BOM + " \t\r\n"))
     return text[:start], text[start:]
@@ -142,7 +139,7 @@ def _with(text: str | None, name: str, path: str) -> str:
     head, body = _split(text or "")
     first = re.match(r'\{(\s*)"', body)
     if not first:
-        return _fresh(name, path)
+        return snippet(name, path)
     space = first[1]
     if not jsontext.get(body, "runtimes"):
         return head + jsontext.put(body, ("runtimes",), json.dumps({name: {"path": path}}), space)

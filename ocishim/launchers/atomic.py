@@ -33,8 +33,7 @@ def replacing(
 
     So a full disk shows before the body has changed anything.
     """
-    # With a fixed name, the next write clears the draft of one that was killed.
-    draft = (folder or path.parent) / DRAFTS.replace("*", path.name[:50])
+    draft = draft_in(folder or path.parent, path.name)
     draft.unlink(missing_ok=True)
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
@@ -57,6 +56,11 @@ def replacing(
         os.fsync(directory)
     finally:
         os.close(directory)
+
+
+def draft_in(folder: Path, name: str) -> Path:
+    """With a fixed name, the next write clears the draft of one that was killed."""
+    return folder / DRAFTS.replace("*", name[:50])
 
 
 def clear_drafts(*folders: Path) -> None:

@@ -40,7 +40,7 @@ def unlink(folder: Path) -> None:
 
 def _point(place: Path, target: Path) -> None:
     if not place.is_symlink() or place.readlink() != target:
-        draft = place.with_name(atomic.DRAFTS.replace("*", place.name))
+        draft = atomic.draft_in(place.parent, place.name)
         draft.unlink(missing_ok=True)
         draft.symlink_to(target)
         draft.replace(place)

@@ -93,7 +93,7 @@ def _matches(pattern: Path, texts: Texts) -> list[Path]:
 
 def imports_drafts(loaded: list[File], folder: Path) -> bool:
     """Whether containerd would read a draft of ours in `folder`, as with `conf.d/*`."""
-    draft = folder / atomic.DRAFTS.replace("*", "name")
+    draft = atomic.draft_in(folder, "name")
     return any(fits(draft, pattern) for file in loaded for pattern in file.imports())
 
 
