@@ -104,6 +104,8 @@ def test_generated_commands_strand_no_container(start, next_release, seed, steps
             )
             for _ in range(2)
         ]
+        if not step:  # Whether any other reaches its kill depends on which of a pair is first.
+            pair[0] = (["install", "--force"], next_release, 2)
         with ThreadPoolExecutor(2) as pool:
             outcomes += pool.map(command, *zip(*pair))
         print(step, pair, outcomes[-2:])
