@@ -1,10 +1,11 @@
 """`ocishim watch`."""
 
+from __future__ import annotations
+
 import argparse
 import os
 import re
 import signal
-import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -14,12 +15,16 @@ from ..errors import Refusal, quoted
 from ..launchers import atomic, launcher
 from ..node.host import Host
 from ..noise import watch
-from ..noise.watch import metrics
+from ..noise.feed import BYTES_A_TURN
+from ..noise.watch import metrics, verdict
 from ..noise.watch.checkup import Checkup
 from ..noise.watch.scope import Selection
 from . import options, watchlog, watchtable
+from .output import Output
 
 TEXTFILE_SECONDS = 5
+SPIKE_SECONDS = 0.0001
+_TEST_ROOM = 4 * BYTES_A_TURN  # A test may cost more than a service, rather than lose events.
 
 
 def parser() -> options.Parser:
@@ -29,10 +34,24 @@ def parser() -> options.Parser:
         "On a terminal this is a live table; in a pipe, a log with a line for each exec.",
         "",
         "--seconds 60 --json",
+        "--seconds 300 --max-gap 0.00002",
         "--listen 9742",
     )
     parser.add_argument(
         "--seconds", metavar="N", type=options.between(0.1, 10**8), help="default: until a signal"
+    )
+    parser.add_argument(
+        "--spike",
+        metavar="SECONDS",
+        type=options.between(0, 3600),
+        default=SPIKE_SECONDS,
+        help="log each time that an owner is kept from its CPU for longer (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--max-gap",
+        metavar="SECONDS",
+        type=options.between(1e-6, 3600),
+        help="with --seconds, exit with 1 after a longer gap or a hang, and with 2 if unsure",
     )
     parser.add_argument("--json", action="store_true", help="print JSON objects, one on a line")
     parser.add_argument(
@@ -60,6 +79,8 @@ def parser() -> options.Parser:
 
 def main(args: list[str]) -> int:
     given = parser().parse_args(args)
+    if given.max_gap and not given.seconds:
+        parser().error("--max-gap needs --seconds")
     if given.token_file and not given.listen:
         parser().error("--token-file needs --listen")
     if given.token_file and not given.token_file.is_file():
@@ -78,51 +99,80 @@ def main(args: list[str]) -> int:
         raise Refusal("every CPU is isolated, so none is left for watch", "leave one out")
 
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # A client may close its socket early.
-    try:
-        with watch.watching(selection, scope) as one, ExitStack() as stack:
-            publish = _publisher(given, selection, one, stack) if has_metrics else lambda _: None
-            _run(given, one, publish)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
-    return 0
+    stops: list[int] = []
+    with watch.watching(selection, scope, round(given.spike * 1e9)) as one, ExitStack() as stack:
+        out, err = Output(1), Output(2)
+        publish = _publisher(given, selection, one, (out, err), stack) if has_metrics else None
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                signal.signal(number, lambda number, _: stops.append(number))
+        view = _view(given, one, out, err)
+        # With nothing to give but its lines, it ends with their reader, as in `watch | head`.
+        needs_reader = not has_metrics and not given.max_gap
+        is_whole = _run(
+            given, one, view, publish, lambda: bool(stops) or (needs_reader and out.is_broken)
+        )
+        judged = _judge(one, given.max_gap, is_whole) if given.max_gap else None
+        view.end(judged, given.max_gap or 0.0)
+    for stream in (out, err):
+        stream.drain(lambda: bool(stops))
+    if judged:
+        return verdict.STATUSES[judged.result]
+    return 128 + signal.SIGPIPE if out.is_broken and needs_reader else 0
 
 
-def _run(given: argparse.Namespace, one: watch.Watch, publish: Callable[[bool], None]) -> None:
-    view: watchlog.Log | watchtable.Table
-    if sys.stdout.isatty() and not given.json:
-        view = watchtable.Table(one)
-    else:
-        view = watchlog.Log(one, as_json=given.json, has_end=bool(given.seconds))
-    end, stops = time.monotonic() + (given.seconds or float("inf")), []
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, lambda number, _: stops.append(number))
-    is_last = False
+def _view(
+    given: argparse.Namespace, one: watch.Watch, out: Output, err: Output
+) -> watchlog.Log | watchtable.Table:
+    seconds = given.seconds or 0.0
+    if os.isatty(1) and not given.json:
+        return watchtable.Table(one, out, seconds)
+    terminal = err if os.isatty(2) else None
+    return watchlog.Log(one, out, terminal, as_json=given.json, seconds=seconds)
+
+
+def _run(
+    given: argparse.Namespace,
+    one: watch.Watch,
+    view: watchlog.Log | watchtable.Table,
+    publish: Callable[[bool], None] | None,
+    is_stopped: Callable[[], bool],
+) -> bool:
+    """Return whether it has lasted for all of `--seconds`."""
+    end, is_last = time.monotonic() + (given.seconds or float("inf")), False
     while not is_last:
         time.sleep(max(0, min(watch.TURN_SECONDS, end - time.monotonic())))
-        is_last = bool(stops) or time.monotonic() >= end
+        is_whole = time.monotonic() >= end
+        is_last = is_whole or is_stopped()
         if is_last:
             time.sleep(watch.LAG_SECONDS)
-        view.show(one.turn(is_last), is_last)
-        sys.stdout.flush()
-        publish(is_last)
+        view.show(one.turn(is_last, _TEST_ROOM if given.max_gap else BYTES_A_TURN))
+        if publish:
+            publish(is_last)
+    return is_whole
+
+
+def _judge(one: watch.Watch, max_gap: float, is_whole: bool) -> verdict.Verdict:
+    longest = max((gap.ns for gap in one.gaps.worst), default=0)
+    run = verdict.Run(longest, one.hangs, one.lost, bool(one.ledger.in_use), is_whole)
+    return verdict.judge(run, round(max_gap * 1e9))
 
 
 def _publisher(
-    given: argparse.Namespace, selection: Selection, one: watch.Watch, stack: ExitStack
+    given: argparse.Namespace,
+    selection: Selection,
+    one: watch.Watch,
+    streams: tuple[Output, Output],
+    stack: ExitStack,
 ) -> Callable[[bool], None]:
-    checkup = Checkup(selection)
+    checkup, (out, err) = Checkup(selection), streams
     stack.callback(checkup.end)
-
-    def render() -> bytes:
-        return metrics.text(one, checkup.findings)
-
+    render = metrics.Page(one, lambda: checkup.findings, lambda: out.dropped).text
     if given.listen:
         from ..noise.watch import server  # Only this needs Python's HTTP modules.
 
         stack.enter_context(server.serving(given.listen, render, given.token_file))
-    file = _Textfile(given.textfile, render) if given.textfile else None
+    file = _Textfile(given.textfile, render, err) if given.textfile else None
 
     def publish(is_last: bool) -> None:
         checkup.attend()
@@ -133,8 +183,8 @@ def _publisher(
 
 
 class _Textfile:
-    def __init__(self, path: Path, render: Callable[[], bytes]) -> None:
-        self.path, self.render = path, render
+    def __init__(self, path: Path, render: Callable[[], bytes], err: Output) -> None:
+        self.path, self.render, self.err = path, render, err
         self.written, self.has_failed = 0.0, False
         self._write()
 
@@ -146,7 +196,7 @@ class _Textfile:
                 self.has_failed = False
             except Refusal as error:
                 if not self.has_failed:
-                    print(f"ocishim: warning: {error}", file=sys.stderr)
+                    self.err.write(f"ocishim: warning: {error}\n")
                 self.has_failed = True
 
     def _write(self) -> None:

@@ -1,147 +1,174 @@
 """What `ocishim watch` prints into a pipe: plain lines, or JSON."""
 
+from __future__ import annotations
+
 import json
-import time
 from collections import deque
 from typing import Any
 
 from ..cpulist import render
 from ..errors import quoted
-from ..inventory.busy import OnSharedCpu
 from ..noise.watch import Turn, Watch
-from ..noise.watch.ledger import Sum, Wait
-from ..noise.watch.lineage import Call
-from ..noise.watch.who import FIXES, Label, Who
+from ..noise.watch.ledger import Wait
+from ..noise.watch.verdict import UNSEEN, Verdict
+from ..noise.watch.who import OWN, TASK, Who
+from .output import Output
+from .watchrecords import Record, Records, clock
 
-Record = dict[str, Any]
-KEPT = 1000  # Of execs, and of hung tasks, for the last object.
-_NEWCOMERS_A_TURN = 5
+KEPT = 1000  # Of execs, of spikes and of hung tasks, for the last object.
+_NEWS_A_TURN = 5
+_QUIET_NS = 4 * 10**8
+_PROGRESS_SECONDS = (10, 600)  # The least and the most between two lines.
 
 
 class Log:
-    def __init__(self, watch: Watch, *, as_json: bool, has_end: bool) -> None:
-        self.watch, self.as_json, self.has_end = watch, as_json, has_end
-        self.execs: deque[Record] = deque(maxlen=KEPT)
-        self.hung: deque[Wait] = deque(maxlen=KEPT)
-        self.named: set[tuple[int, Who]] = set()
+    def __init__(
+        self, watch: Watch, out: Output, err: Output | None, *, as_json: bool, seconds: float
+    ) -> None:
+        """`err` is a terminal that shows the progress, when `out` gets only one object."""
+        self._watch, self._out, self._err, self._records = watch, out, err, Records(watch)
+        self._as_json, self._seconds = as_json, seconds
+        self._execs: deque[Record] = deque(maxlen=KEPT)
+        self._spikes: deque[Record] = deque(maxlen=KEPT)
+        self._hung: deque[Wait] = deque(maxlen=KEPT)
+        self._named: dict[tuple[int, Who], int] = {}  # With the time that its last line gave.
+        self._spikes_told = self._drops_told = self._steps = 0
+        self._is_last = False
 
-    def show(self, turn: Turn, is_last: bool) -> None:
-        calls = turn.execs + (self.watch.lineage.running() if is_last else [])
-        execs = [_exec(call, self.watch.now) for call in calls]
-        if self.as_json and self.has_end:
-            self.execs += execs
-            self.hung += turn.hung
+    def show(self, turn: Turn) -> None:
+        records = self._records
+        execs, spikes = [*map(records.exec, turn.execs)], self._new_spikes(turn)
+        if self._as_json and self._seconds:
+            self._execs += execs
+            self._spikes += spikes
+            self._hung += turn.hung
         else:
+            self._tell_of_drops()
             self._print("exec", execs)
-            self._print("hung", [_hung(wait) for wait in turn.hung])
-            self._print("busy", [_busy(*pair, self.watch.now) for pair in turn.busy])
-        if not self.has_end:
-            self._print("intruder", self._newcomers())
-        if is_last and self.as_json:
-            print(json.dumps(self._summary()))
-        elif is_last and self.has_end:
-            self._print("intruder", self._intruders())
-        if is_last and not self.as_json and self.watch.lost:
-            self._print("lost", [{"time": _clock(self.watch.now), "events": self.watch.lost}])
+            self._print("hung", [*map(records.hung, turn.hung)])
+            self._print("busy", [records.busy(*pair) for pair in turn.busy])
+            self._print("spike", spikes)
+        if self._seconds:
+            self._show_progress()
+        else:
+            for cpu, who in self._news():
+                row = records.row(cpu, who, self._watch.ledger.rows[cpu, who])
+                self._print("own" if who.kind == OWN else "intruder", [row])
 
-    def _newcomers(self) -> list[Record]:
-        """Name each intruder once. An exec has its own line, if its container asks for a place."""
-        rows = self.watch.ledger.rows
-        self.named &= rows.keys()
-        new = [key for key in rows if key not in self.named] if len(rows) > len(self.named) else []
-        self.named.update(new := new[:_NEWCOMERS_A_TURN])
-        return [_intruder(*key, rows[key]) for key in new]
+    def end(self, verdict: Verdict | None, max_gap: float) -> None:
+        watch, records, self._is_last = self._watch, self._records, True
+        self.show(Turn(watch.lineage.running(), [], [], []))
+        now, judged = clock(watch.now), None
+        if verdict:
+            cpus = sorted(watch.ledger.in_use)
+            judged = {**verdict._asdict(), "max_gap": max_gap, "cpus": cpus, "unseen": UNSEEN}
+        if self._as_json:
+            self._print("summary", [self._summary(judged)])
+            return
+        if self._seconds:
+            self._print("intruder", records.rows(are_own=False))
+            self._print("own", records.rows(are_own=True))
+            self._print("gaps", [{"time": now, **one} for one in records.histograms()])
+        if watch.lost:
+            self._print("lost", [{"time": now, "events": watch.lost}])
+        if judged:
+            self._print("worst", [*map(records.gap, watch.gaps.worst)])
+            self._print("verdict", [{"time": now, **judged}])
 
-    def _intruders(self) -> list[Record]:
-        rows = sorted(self.watch.ledger.rows.items(), key=lambda item: -item[1].ns)
-        return [_intruder(*key, row) for key, row in rows]
-
-    def _summary(self) -> Record:
-        watch = self.watch
-        owners = sorted(watch.containers.owners.items())
+    def _summary(self, verdict: Record | None) -> Record:
         return {
-            "event": "summary",
-            "seconds": (watch.now - watch.start) / 1e9,
-            "isolated": render(watch.scope.isolated),
-            "owners": [{"cpu": cpu, **_names(one.label)} for cpu, one in owners],
-            "intruders": self._intruders(),
-            "hung": [_hung(wait) for wait in self.hung],
-            "busy": [_busy(*pair, watch.now) for pair in watch.busy],
-            "execs": list(self.execs),
-            "results": watch.containers.results,
-            "lost": watch.lost,
+            **self._records.summary(),
+            "hung": [*map(self._records.hung, self._hung)],
+            "execs": list(self._execs),
+            "spikes": list(self._spikes),
+            "dropped": self._out.dropped,
+            "verdict": verdict,
         }
+
+    def _new_spikes(self, turn: Turn) -> list[Record]:
+        spikes = [*map(self._records.gap, turn.spikes)]
+        count = self._watch.gaps.spike_count
+        if spikes:
+            spikes[-1]["skipped"] = count - self._spikes_told - len(spikes) or None
+        self._spikes_told = count
+        return spikes
+
+    def _news(self) -> list[tuple[int, Who]]:
+        """Name each intruder once, and a task again when it has doubled its time and gone."""
+        rows, quiet = self._watch.ledger.rows, self._watch.now - _QUIET_NS
+        if len(self._named) > len(rows):
+            self._named = {key: ns for key, ns in self._named.items() if key in rows}
+        new = [
+            key
+            for key, row in rows.items()
+            if (told := self._named.get(key)) is None
+            or (row.ns >= 2 * told and row.last < quiet and key[1].kind == TASK)
+        ]
+        new = sorted(new, key=lambda key: key[1].kind != TASK)[:_NEWS_A_TURN]
+        self._named.update({key: rows[key].ns for key in new})
+        return new
+
+    def _show_progress(self) -> None:
+        watch, (least, most) = self._watch, _PROGRESS_SECONDS
+        seconds = (watch.now - watch.start) / 1e9
+        steps = int(seconds / min(max(self._seconds / 10, least), most))
+        if steps == self._steps or seconds >= self._seconds - 1:
+            return
+        self._steps = steps
+        longest = max((gap.ns for gap in watch.gaps.worst), default=0) / 1e9
+        record = {"time": clock(watch.now), "seconds": int(seconds), "of": int(self._seconds)}
+        record |= {"longest_gap": longest, "hangs": watch.hangs, "lost": watch.lost}
+        if not self._as_json:
+            self._print("progress", [record])
+        elif self._err:
+            self._err.write(_line("progress", record))
+
+    def _tell_of_drops(self) -> None:
+        lines = self._out.dropped - self._drops_told
+        if lines and (self._is_last or not self._out.is_behind):
+            self._drops_told += lines
+            self._print("dropped", [{"time": clock(self._watch.now), "lines": lines}])
 
     def _print(self, event: str, records: list[Record]) -> None:
         for record in records:
-            print(json.dumps({"event": event, **record}) if self.as_json else _line(event, record))
+            as_json = json.dumps({"event": event, **record}) + "\n" if self._as_json else ""
+            self._out.write(as_json or _line(event, record), always=self._is_last)
 
 
 def _line(event: str, record: Record) -> str:
-    pairs = [f"{key}={_word(key, value)}" for key, value in record.items() if value is not None]
-    return " ".join([record["time"], event, *pairs[1:]])
+    flat: Record = {}
+    for key, value in record.items():
+        if key == "sender" and value:
+            flat["sender"] = value["name"]
+            flat |= {f"sender_{name}": one for name, one in value.items() if name != "name"}
+        elif key == "ran":
+            flat[key] = "; ".join(map(_part, value))
+        elif key == "buckets":
+            flat |= {_bucket(one["up_to"]): one["count"] for one in value}
+        else:
+            flat[key] = value
+    pairs = [f"{key}={_word(value)}" for key, value in flat.items() if value is not None]
+    return " ".join([record["time"], event, *pairs[1:]]) + "\n"
 
 
-def _word(key: str, value: Any) -> str:
+def _bucket(seconds: float | None) -> str:
+    return f"up_to_{round(seconds * 1e6)}us" if seconds else "longer"
+
+
+def _part(part: Record) -> str:
+    words = f"{part['function'] or part['name']} {part['seconds']:.6f}"
+    if task := part["sender"] or (part["pid"] and part):
+        pod = "/".join(filter(None, (task["namespace"], task["pod"], task["container"])))
+        who = filter(None, (f"pid {task['pid']}", pod, task["unit"]))
+        words += f" ({'for ' + task['name'] + ', ' if part['sender'] else ''}{', '.join(who)})"
+    return words
+
+
+def _word(value: Any) -> str:
     if isinstance(value, list):
         return render(frozenset(value)) or "none"
     if isinstance(value, float):
         return f"{value:.6f}"
     text = str(value).lower() if isinstance(value, bool) else str(value)
     is_plain = text.isascii() and text.isprintable() and not set(text) & set(" '\"\\=")
-    return text if is_plain and text else quoted(text, 256)
-
-
-def _exec(call: Call, now: int) -> Record:
-    return {
-        "time": _clock(call.start),
-        **_names(call.label),
-        "command": call.program or None,
-        "result": call.result,
-        "cpus": sorted(call.cpus),
-        "seconds": ((now if call.members > 0 else call.end) - call.start) / 1e9,
-        "isolated_seconds": call.isolated_ns / 1e9,
-        "running": call.members > 0 or None,
-    }
-
-
-def _hung(wait: Wait) -> Record:
-    assert wait.who
-    known = _who(wait.cpu, wait.who)
-    return {"time": _clock(wait.since), **known, "pid": wait.tid, "seconds": wait.ns / 1e9}
-
-
-def _busy(label: Label, thread: OnSharedCpu, now: int) -> Record:
-    task = thread.task
-    names = {"cpu": task.cpu, "name": task.name, **_names(label)}
-    return {"time": _clock(now), **names, "pid": task.pid, "mend": thread.fix}
-
-
-def _intruder(cpu: int, who: Who, row: Sum) -> Record:
-    return {
-        "time": _clock(row.last),
-        **_who(cpu, who),
-        "count": row.count,
-        "seconds": row.ns / 1e9,
-        "longest": row.longest / 1e9,
-        "mend": FIXES[who.source] or None,
-    }
-
-
-def _who(cpu: int, who: Who) -> Record:
-    return {
-        "cpu": cpu,
-        "kind": who.kind,
-        "source": who.source,
-        "name": who.name,
-        **_names(who.label),
-    }
-
-
-def _names(label: Label) -> Record:
-    return {key: value or None for key, value in label._asdict().items()}
-
-
-def _clock(ns: int) -> str:
-    then = time.time() - (time.monotonic_ns() - ns) / 1e9
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(then)) + f".{int(then % 1 * 1000):03}Z"
+    return text if is_plain and text else quoted(text, 1024)

@@ -1,10 +1,43 @@
 """The kernel command line, read as `next_arg` and `housekeeping_setup` read it. Pure."""
 
+from __future__ import annotations
+
 from .. import cpulist
+from ..cpulist import NO_CPUS, Cpus
+
+# Why the kernel drops a parameter.
+BAD_LIST, NO_NOHZ, MISMATCH = "bad list", "no CONFIG_NO_HZ_FULL", "mismatch"
 
 
-def values(line: str, name: str) -> list[str]:
-    """Return every value given to the kernel parameter `name`, in order."""
+class BootIsolation:
+    """What the kernel makes of all `nohz_full=` and `isolcpus=` on a line, in their order."""
+
+    def __init__(self, line: str, possible: Cpus, present: Cpus, has_nohz: bool = True) -> None:
+        self.flags: dict[str, Cpus] = {}  # For each of nohz, domain and managed_irq, once set.
+        self.named: dict[str, Cpus] = {}  # What each parameter keeps the tick or the tasks from.
+        self.rejected: list[tuple[str, str, str]] = []  # Parameter, value, reason.
+        given = parameters(line)
+        limits = [int(text) for name, text in given if name == "maxcpus" and text.isdecimal()]
+        booted = frozenset(cpu for cpu in present if not limits or cpu < limits[-1])
+        for name, value in given:
+            if name not in ("nohz_full", "isolcpus") or not value:
+                continue
+            flags, text = _split_flags(value) if name == "isolcpus" else ({"nohz"}, value)
+            cpus = _taken(text, possible, booted)
+            if "nohz" in flags and not has_nohz:
+                self.rejected.append((name, value, NO_NOHZ))
+            elif not cpus:
+                self.rejected.append((name, value, BAD_LIST))
+            elif any(self.flags.get(flag, cpus) != cpus for flag in flags):
+                self.rejected.append((name, value, MISMATCH))
+            else:
+                self.flags.update(dict.fromkeys(flags, cpus))
+                if flags != {"managed_irq"}:
+                    self.named.setdefault(name, cpus)
+
+
+def parameters(line: str) -> list[tuple[str, str]]:
+    """Return the kernel's parameters that have a value, in order."""
     found = []
     for word in _words(line):
         key, has_value, value = word.removeprefix('"').partition("=")
@@ -15,34 +48,9 @@ def values(line: str, name: str) -> list[str]:
                 key = key.removesuffix('"')
         if key == "--" and not has_value:
             break  # The rest belongs to init.
-        if has_value and key.replace("-", "_") == name:
-            found.append(value)
+        if has_value:
+            found.append((key.replace("-", "_"), value))
     return found
-
-
-def nohz_full(line: str, possible: frozenset[int]) -> frozenset[int]:
-    """Return the CPUs of the first `nohz_full=` that the kernel accepts."""
-    return _first_accepted(values(line, "nohz_full"), possible)
-
-
-def isolcpus(line: str, possible: frozenset[int]) -> frozenset[int]:
-    """Return the CPUs of the first `isolcpus=` that keeps the scheduler or the tick away."""
-    parts = map(_split_flags, values(line, "isolcpus"))
-    return _first_accepted([text for flags, text in parts if flags != {"managed_irq"}], possible)
-
-
-def unbalanced(line: str, possible: frozenset[int]) -> frozenset[int]:
-    """Return the CPUs that `isolcpus=` takes from the scheduler: with `domain`, or with no flag."""
-    parts = map(_split_flags, values(line, "isolcpus"))
-    return _first_accepted(
-        [text for flags, text in parts if not flags or "domain" in flags], possible
-    )
-
-
-def rejected_isolcpus(line: str, possible: frozenset[int]) -> list[str]:
-    """Return the values of `isolcpus=` from which the kernel takes no CPU."""
-    given = filter(None, values(line, "isolcpus"))
-    return [value for value in given if not _first_accepted([_split_flags(value)[1]], possible)]
 
 
 def _words(line: str) -> list[str]:
@@ -59,17 +67,14 @@ def _words(line: str) -> list[str]:
     return words
 
 
-def _first_accepted(lists: list[str], possible: frozenset[int]) -> frozenset[int]:
-    for text in lists:
-        try:
-            cpus = cpulist.parse(text, max(possible, default=None))
-        except cpulist.CpuListError:
-            continue
-        if possible and cpus >= possible:
-            cpus -= {min(possible)}  # The kernel keeps the boot CPU for housekeeping.
-        if cpus:
-            return cpus
-    return frozenset()
+def _taken(text: str, possible: Cpus, booted: Cpus) -> Cpus:
+    try:
+        cpus = cpulist.parse(text, max(possible, default=None))
+    except cpulist.CpuListError:
+        return NO_CPUS
+    if possible and cpus >= booted:
+        return cpus - {min(possible)}  # The kernel keeps the boot CPU for housekeeping.
+    return cpus
 
 
 def _split_flags(value: str) -> tuple[set[str], str]:
@@ -80,4 +85,4 @@ def _split_flags(value: str) -> tuple[set[str], str]:
         if not flag.replace("_", "").isalpha():
             return set(), ""
         flags.add(flag)
-    return flags & {"domain", "nohz", "managed_irq"}, value
+    return flags & {"domain", "nohz", "managed_irq"} or {"domain"}, value

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 from ..core import decide
 from ..core.request import EXEC_CPUS, TRANSITION
@@ -10,9 +9,8 @@ from ..cpulist import Cpus, render
 from ..errors import printable
 from ..inventory import Unreadable
 from ..inventory.entry import UNKNOWN, UNPROTECTED, Entry
-from ..node import view
+from ..node import cgroup, view
 from ..node.container import Container
-from ..node.host import CGROUP_DIR
 from ..shim.notes import Notes
 from . import threads
 from .finding import ERROR, WARNING, Finding
@@ -143,7 +141,7 @@ def _with_transition(entry: Entry) -> Iterator[Finding]:
             "It has no housekeeping CPU, so its execs act as idle.",
             f"To give it shared CPUs, {facts.unshared.fix}.",
         )
-    if limited := _cgroup_with_quota(entry.container):
+    if limited := cgroup.with_quota(entry.container.host, entry.container.cpu_dir):
         yield Finding(
             "cfs-quota",
             WARNING,
@@ -170,14 +168,3 @@ def _stale_view(container: Container) -> Iterator[Finding]:
             "Its next exec or update through the launcher puts that right, as does "
             f"ocishim verify {printable(container.id)}.",
         )
-
-
-def _cgroup_with_quota(container: Container) -> str:
-    directory = Path(container.cpu_dir or "/")
-    for folder in (directory, *directory.parents):
-        if not folder.is_relative_to(CGROUP_DIR):
-            break
-        for name in ("cpu.max", "cpu.cfs_quota_us"):
-            if container.host.line(f"{folder}/{name}")[:1].isdigit():
-                return str(folder)
-    return ""

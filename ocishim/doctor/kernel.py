@@ -6,20 +6,29 @@ from ..core import bootline
 from ..core.facts import Isolation
 from ..core.kernels import remembers_affinity, version_of
 from ..core.runtimes import Runtime
-from ..cpulist import Cpus, render
+from ..cpulist import NO_CPUS, Cpus, render
 from ..errors import quoted
 from ..node.host import CPU_DIR, SOURCES, Host
+from ..tuning import boot
 from .finding import ERROR, NOTE, WARNING, Finding
 
 # "sched/fair: Fix unfairness caused by missing load decay" is in 5.13.
 UNFAIR_FROM, UNFAIR_UNTIL = (4, 8), (5, 13)
+_CORRECTIONS = {
+    bootline.BAD_LIST: "Write flags, a comma and a list within {possible}, as in "
+    "isolcpus=domain,managed_irq,2-7, and reboot.",
+    bootline.NO_NOHZ: "This kernel lacks CONFIG_NO_HZ_FULL, so drop the flag nohz, and reboot.",
+    bootline.MISMATCH: "An earlier nohz_full= or isolcpus= sets one of its flags for other CPUs. "
+    "Give both the same list, and reboot.",
+}
 
 
 def isolation(host: Host, sources: list[Isolation], isolated: Cpus) -> Iterator[Finding]:
     line = host.fixed("/proc/cmdline")
+    meant = bootline.BootIsolation(line, host.possible, host.present())
     names = list(dict.fromkeys(source.name for source in sources if source.name in SOURCES))
-    given = [value for value in bootline.values(line, "nohz_full") if value]
-    asked = bootline.nohz_full(line, host.possible)
+    given = [value for name, value, _ in meant.rejected if name == "nohz_full"]
+    asked = meant.named.get("nohz_full", NO_CPUS)
     in_force = host.cpus(f"{CPU_DIR}/nohz_full")
     idle = "No CPU counts as isolated, so ocishim leaves every exec alone."
     if given and not asked:
@@ -48,14 +57,13 @@ def isolation(host: Host, sources: list[Isolation], isolated: Cpus) -> Iterator[
             "ocishim follows the boot line, but the tick still disturbs those CPUs.",
             "Use a kernel with CONFIG_NO_HZ_FULL; look for 'Housekeeping' in its log.",
         )
-    for value in bootline.rejected_isolcpus(line, host.possible)[:1]:
+    for value, reason in _rejected_isolcpus(host)[:1]:
         yield Finding(
             "isolcpus-rejected",
             WARNING,
             f"the kernel rejects isolcpus={quoted(value)}",
             "It ignores the whole parameter, so the scheduler and interrupts still use those CPUs.",
-            f"Write flags, a comma and a list within {render(host.possible)}, as in "
-            "isolcpus=domain,managed_irq,2-7, and reboot.",
+            _CORRECTIONS[reason].format(possible=render(host.possible)),
         )
     for source in SOURCES:
         cpus = host.isolation(source).cpus
@@ -75,6 +83,11 @@ def isolation(host: Host, sources: list[Isolation], isolated: Cpus) -> Iterator[
                 "Outside a partition, the scheduler may move a temporary exec there.",
                 "Give both the same list, or run ocishim install --isolated-from isolcpus.",
             )
+
+
+def _rejected_isolcpus(host: Host) -> list[tuple[str, str]]:
+    rejected = host.boot_isolation().rejected
+    return [(value, reason) for name, value, reason in rejected if name == "isolcpus"]
 
 
 def fairness(host: Host) -> Iterator[Finding]:
@@ -117,14 +130,11 @@ def promise(host: Host, runtime: Runtime, isolated: Cpus) -> Iterator[Finding]:
         )
     if not isolated:
         return
-    line = host.fixed("/proc/cmdline")
-    unbalanced = bootline.unbalanced(line, host.possible) | host.cpus(f"{CPU_DIR}/isolated")
-    unbalanced |= host.isolation("partition").cpus
     fix = f"Boot with isolcpus=domain,{render(isolated)}, or make those an isolated partition."
-    if bootline.rejected_isolcpus(line, host.possible):
+    if _rejected_isolcpus(host):
         fix = "Correct the isolcpus= that the kernel rejects."
     roams = "with temporary the scheduler may use the whole cpuset once the command runs."
-    if isolated <= unbalanced:
+    if isolated <= boot.unbalanced(host):
         consequence, fix = "In both modes no isolated CPU but the eligible one is touched.", ""
     elif remembers_affinity(host.release()):
         consequence = f"definitive touches no isolated CPU but the eligible one; {roams}"

@@ -26,6 +26,7 @@ _FLAG_FILES = (
 )
 _ROOTS = ("/var/lib/kubelet", "/var/lib/k0s/kubelet", "/var/snap/microk8s/common/var/lib/kubelet")
 _KEY = re.compile(r"""(?m)^[^#\n]*?\breservedSystemCPUs["']?[ \t]*:[ \t]*["']?(\d[\d, -]*)""")
+_POLICY = re.compile(r'"policyName":"(\w+)"')
 _FLAG = re.compile(r"""(?m)^[^#\n]*?\breserved-cpus[= ]["']?(\d[\d,-]*)""")
 
 
@@ -47,9 +48,15 @@ def reserved_cpus(host: Host) -> Cpus:
 
 
 def gives_cpus_away(host: Host) -> bool:
-    """Whether its CPU manager has the policy `static`, by the checkpoint that it keeps."""
+    return cpu_policy(host)[0] == "static"
+
+
+def cpu_policy(host: Host) -> tuple[str, str]:
+    """Return its CPU manager's policy, and the checkpoint that says so; nothing with no kubelet."""
     roots = [named] if (named := daemons.flag(_words(host), "--root-dir")) else _ROOTS
-    return any('"policyName":"static"' in host.fixed(f"{root}/cpu_manager_state") for root in roots)
+    checkpoints = (f"{root}/cpu_manager_state" for root in roots)
+    found = [(name, path) for path in checkpoints for name in _POLICY.findall(host.fixed(path))]
+    return max(found, key=lambda pair: pair[0] == "static", default=("", ""))
 
 
 def _words(host: Host) -> list[str]:

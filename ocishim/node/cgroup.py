@@ -67,6 +67,16 @@ def effective_cpus(host: Host, directory: str) -> Cpus:
     return NO_CPUS
 
 
+def with_quota(host: Host, directory: str) -> str:
+    """Return the nearest cgroup, from this one up, that has a CFS quota; or nothing."""
+    while (directory + "/").startswith(CGROUP_DIR + "/"):
+        for name in ("cpu.max", "cpu.cfs_quota_us"):
+            if host.line(f"{directory}/{name}")[:1].isdigit():
+                return directory
+        directory = directory.rpartition("/")[0]
+    return ""
+
+
 def threads(host: Host, directory: str) -> list[int]:
     """Return the threads in a cgroup and in all below it."""
     name = "cgroup.threads" if host.is_unified else "tasks"

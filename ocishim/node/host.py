@@ -3,7 +3,7 @@
 import posix
 
 from .. import cpulist
-from ..core import bootline
+from ..core.bootline import BootIsolation
 from ..core.facts import Isolation
 from ..cpulist import NO_CPUS, Cpus
 from . import files
@@ -87,13 +87,22 @@ class Host:
         """Read one of `SOURCES`. The boot line comes first, then what sysfs has in force."""
         if source == "partition":
             return self._partitions()
-        parse, sysfs = {
-            "nohz_full": (bootline.nohz_full, f"{CPU_DIR}/nohz_full"),
-            "isolcpus": (bootline.isolcpus, f"{CPU_DIR}/isolated"),
-        }[source]
-        if cpus := parse(self.fixed("/proc/cmdline"), self.possible):
+        # The line says what was meant, so this holds even on a kernel that can't stop the tick.
+        if cpus := self._boot_isolation(has_nohz=True).named.get(source):
             return Isolation(source, cpus, "/proc/cmdline")
+        sysfs = f"{CPU_DIR}/{'isolated' if source == 'isolcpus' else source}"
         return Isolation(source, _cpus(self.fixed(sysfs)), sysfs)
+
+    def can_stop_the_tick(self) -> bool:
+        return self.has(f"{CPU_DIR}/nohz_full")
+
+    def boot_isolation(self) -> BootIsolation:
+        """Return what this kernel has taken from its command line."""
+        return self._boot_isolation(self.can_stop_the_tick())
+
+    def _boot_isolation(self, has_nohz: bool) -> BootIsolation:
+        present = _cpus(self.fixed(f"{CPU_DIR}/present")) or self.possible
+        return BootIsolation(self.fixed("/proc/cmdline"), self.possible, present, has_nohz)
 
     def _partitions(self) -> Isolation:
         summary = f"{CGROUP_DIR}/cpuset.cpus.isolated"

@@ -21,6 +21,7 @@ NOTE = "ocishim.load"
 TICKS_PER_SECOND = 100  # USER_HZ
 SHORTEST_SAMPLE, LONGEST_SAMPLE = 0.03, 60.0
 SPIN = 0.25  # A thread that does not sleep for this long is taken for a loop.
+THROTTLING = "real-time throttling"
 DEBUG_DIR = "/sys/kernel/debug/sched"
 
 
@@ -104,7 +105,7 @@ def _noted(state_dir: str, cpus: Cpus) -> _Counters | None:
 def relief(host: Host, cpu: int) -> str:
     """Return what lets, or may let, an ordinary thread run behind a real-time loop; or nothing."""
     if _may_throttle(host):
-        return "real-time throttling"
+        return THROTTLING
     if host.has(f"{DEBUG_DIR}/fair_server"):
         has_server = host.fixed(f"{DEBUG_DIR}/fair_server/cpu{cpu}/runtime") != "0"
     else:
@@ -146,8 +147,7 @@ def _root_group_runtime(host: Host) -> float | None:
 
 def has_stalld(host: Host) -> bool:
     """That daemon boosts threads that starve. This reads every process."""
-    pids = procfs.pids(f"{host.sysroot}/proc")
-    return any(host.fixed(f"/proc/{pid}/comm") == "stalld" for pid in pids)
+    return bool(procfs.called("stalld", f"{host.sysroot}/proc"))
 
 
 def _is_hopeless(host: Host, candidates: Cpus, threads: list[Task]) -> bool:

@@ -94,6 +94,10 @@ def pids(proc: str = "/proc") -> list[int]:
     return [int(name) for name in files.entries(proc) if name.isdigit()]
 
 
+def called(name: str, proc: str = "/proc") -> list[int]:
+    return [pid for pid in pids(proc) if files.peek(f"{proc}/{pid}/comm") == name]
+
+
 def threads(pid: int) -> list[int]:
     return pids(f"/proc/{pid}/task")
 

@@ -17,7 +17,7 @@ from ..node import files
 from . import ring, tracefs
 from .ring import Event
 
-GAP = "gap"  # At each end of a time in which a CPU's events were lost.
+LOST = "lost"  # At each end of a time in which a CPU's events were lost.
 BYTES_A_TURN = 256 << 10  # About 10,000 events; the rest of a flood is dropped.
 NOT_RUNNABLE = 0xFF  # In `prev_state`. A task that was preempted has only a higher bit.
 # Each event with its fields, and with those fields of which one must be an isolated CPU.
@@ -43,19 +43,19 @@ class _Buffer:
         return found
 
     def decode(
-        self, pages: list[bytes], layouts: dict[int, ring.Layout], has_gap: bool
+        self, pages: list[bytes], layouts: dict[int, ring.Layout], has_loss: bool
     ) -> list[Event]:
         events: list[Event] = []
         for page in pages:
-            if (has_gap and not events) or ring.follows_a_gap(page):
+            if (has_loss and not events) or ring.follows_a_loss(page):
                 events += [
-                    (end, self.cpu, GAP, 0, []) for end in (self.time, ring.start_time(page))
+                    (end, self.cpu, LOST, 0, []) for end in (self.time, ring.start_time(page))
                 ]
-                has_gap = True
+                has_loss = True
             if found := ring.events(page, self.cpu, layouts):
                 events += found
                 self.decoded, self.time = self.decoded + len(found), found[-1][0]
-        if has_gap:
+        if has_loss:
             gone = sum(map(int, _LOSSES.findall(files.peek(f"{self.folder}/stats"))))
             self.lost = max(self.lost, gone - self.decoded)
         return events
@@ -64,11 +64,7 @@ class _Buffer:
 class Feed:
     def __init__(self, instance: Path, events: Events, present: Cpus, stack: ExitStack) -> None:
         self._instance = instance
-        self._events = {
-            instance / "events" / name: fields
-            for name, fields in events.items()
-            if "vectors" not in name or (instance / "events" / name).exists()
-        }
+        self._events = {instance / "events" / name: fields for name, fields in events.items()}
         layouts = (
             ring.Layout(folder.name, (folder / "format").read_text(), tuple(fields.split()))
             for folder, (fields, _) in self._events.items()
@@ -99,11 +95,21 @@ class Feed:
         for number, (buffer, pages) in enumerate(sorted(full, key=lambda one: len(one[1]))):
             kept = _newest(pages, room // (len(full) - number))
             room -= sum(map(ring.length, kept))
-            events += buffer.decode(kept, self._layouts, has_gap=len(kept) < len(pages))
+            events += buffer.decode(kept, self._layouts, has_loss=len(kept) < len(pages))
         events.sort(key=itemgetter(0))
         end = bisect.bisect([event[0] for event in events], now)
         self._held = events[end:]
         return events[:end]
+
+
+def available(instance: Path, events: Events) -> Events:
+    """Return those that this kernel has, with all the fields that are asked for."""
+    formats = {name: files.peek(f"{instance}/events/{name}/format") for name in events}
+    return {
+        name: (fields, cpus)
+        for name, (fields, cpus) in events.items()
+        if {"common_pid", *fields.split()} <= ring.field_names(formats[name])
+    }
 
 
 def cpu_filter(fields: list[str], cpus: Cpus) -> str:

@@ -32,6 +32,7 @@ class Layout:
             codes += f"{offset - end}x" + (f"{size}s" if is_array else _INTEGERS[size])
             end = offset + size
         self._struct = struct.Struct(codes)
+        self._pid = names.index("common_pid")
         self._order = [(names.index(one), "__data_loc" in found[one][2]) for one in wanted]
 
     def read(self, page: bytes, at: int, time: int, cpu: int) -> Event:
@@ -44,7 +45,11 @@ class Layout:
             if isinstance(value, bytes):
                 value = value.partition(b"\0")[0].decode(errors="replace")
             values.append(value)
-        return time, cpu, self.name, raw[0], values
+        return time, cpu, self.name, raw[self._pid], values
+
+
+def field_names(text: str) -> set[str]:
+    return {match[2] for match in _FIELD.finditer(text)}
 
 
 def length(page: bytes) -> int:
@@ -55,7 +60,7 @@ def start_time(page: bytes) -> int:
     return int(_HEAD.unpack_from(page)[0])
 
 
-def follows_a_gap(page: bytes) -> bool:
+def follows_a_loss(page: bytes) -> bool:
     return bool(_HEAD.unpack_from(page)[1] & _MISSED_EVENTS)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from ..cpulist import NO_CPUS
 from ..node.host import Host
 from . import tracefs
-from .feed import GAP, NOT_RUNNABLE, Events, Feed
+from .feed import LOST, NOT_RUNNABLE, Events, Feed
 from .ring import Event
 
 EVENTS: Events = {
@@ -54,7 +54,7 @@ def sum_up(events: list[Event], root: int) -> Usage:
     running_since: dict[int, int] = {}
     waiting: dict[int, set[int]] = {}  # By CPU: the other threads that the family has preempted.
     for now, cpu, name, tid, values in events:
-        if name == GAP:
+        if name == LOST:
             usage.complete = False
         elif name == "sched_switch":
             (state, following), waiters = values, waiting.setdefault(cpu, set())

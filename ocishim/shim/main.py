@@ -149,7 +149,7 @@ def _record(notes: Notes, call: Call, reason: str) -> None:
 def _refuse(notes: Notes, call: Call, message: str) -> NoReturn:
     from . import record
 
-    notes.append(record.FAILURES, record.REFUSED)
+    record.mark(notes, record.REFUSED)
     _fail(call, message)
 
 

@@ -55,6 +55,17 @@ class Notes:
             except OSError:
                 pass
 
+    def write_at(self, name: str, offset: int, text: str) -> None:
+        self.add(name, "")
+        try:
+            fd = posix.open(self._path(name), posix.O_WRONLY)
+            try:
+                posix.pwrite(fd, files.encode(text), offset)
+            finally:
+                posix.close(fd)
+        except OSError:
+            pass
+
     def add(self, name: str, text: str) -> bool:
         """Return whether this call made the note. It has no name until it is whole."""
         return self._make(text, None, name, name)

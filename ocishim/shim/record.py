@@ -3,11 +3,13 @@
 ocishim.unplaced   a byte for each: "w", or "p" if the launcher could not start ocishim
 ocishim.warned     the reason for the last "w"
 ocishim.failed     a byte for each that ocishim ended: "r" if refused, "d" if past the deadline
+ocishim.signed     the latest of those bytes again, each with its writer's pid and the time
 """
 
 from __future__ import annotations
 
 import posix
+import time
 
 from ..core.argv import Call
 from ..node import files
@@ -16,7 +18,9 @@ from .notes import Notes
 
 TALLY = "ocishim.unplaced"
 FAILURES = "ocishim.failed"
-REFUSED, TIMED_OUT = "r", "d"
+SIGNED = "ocishim.signed"
+WARNED, NO_START, REFUSED, TIMED_OUT = "w", "p", "r", "d"
+_SLOTS, _SLOT_BYTES = 127, 32
 REASON = "ocishim.warned"
 NO_PYTHON = "execs are not placed: the launcher's Python or files are broken; see ocishim doctor"
 
@@ -37,7 +41,23 @@ def add(notes: Notes, call: Call, reason: str) -> None:
         log.warn(call, reason)
     else:
         notes.replace(REASON, f"{reason}\n")
-    notes.append(TALLY, "w")
+    mark(notes, WARNED)
+
+
+def mark(notes: Notes, letter: str) -> None:
+    """A slot for each pid needs no lock, and the note never grows."""
+    pid = posix.getpid()
+    line = f"{time.monotonic_ns()} {pid} {letter}".ljust(_SLOT_BYTES - 1) + "\n"
+    notes.write_at(SIGNED, pid % _SLOTS * _SLOT_BYTES, line)
+    notes.append(TALLY if letter == WARNED else FAILURES, letter)
+
+
+def marks_of(state_dir: str, pids: set[int], since_ns: int) -> list[str]:
+    """Return the marks that these processes have left, the oldest first."""
+    lines = files.peek(f"{state_dir}/{SIGNED}").replace("\0", "").split("\n")
+    rows = (row for row in map(str.split, lines) if len(row) == 3 and "".join(row[:2]).isdecimal())
+    found = sorted((int(then), letter) for then, pid, letter in rows if int(pid) in pids)
+    return [letter for then, letter in found if then >= since_ns]
 
 
 def read(state_dir: str) -> Record | None:

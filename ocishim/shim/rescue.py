@@ -68,7 +68,7 @@ class Rescue:
         notes = Notes(self.state_dir)
         with suppress(OSError, ValueError, Refusal):
             notes.init_pid = Container(self.state_dir, self.host).pid
-            notes.append(record.FAILURES, record.TIMED_OUT)
+            record.mark(notes, record.TIMED_OUT)
 
     def _started_by_call(self) -> list[int]:
         return procfs.with_descendants(procfs.children(self.peer.pid) + self.waiting_init)

@@ -8,6 +8,10 @@ from ocishim.cpulist import render
 POSSIBLE = frozenset(range(16))
 
 
+def named(line, name, present=POSSIBLE):
+    return bootline.BootIsolation(line, POSSIBLE, present).named.get(name, frozenset())
+
+
 def model(line, name):
     """The kernel's reading, a character at a time."""
     found, word, in_quotes = [], "", False
@@ -40,13 +44,14 @@ lines = st.lists(st.sampled_from(pieces), max_size=16).map("".join)
 @example('"--" nohz_full=1')
 @example('nohz_full="')
 def test_words_split_as_in_the_kernel(line):
-    assert bootline.values(line, "nohz_full") == model(line, "nohz_full")
+    values = [value for name, value in bootline.parameters(line) if name == "nohz_full"]
+    assert values == model(line, "nohz_full")
 
 
 @given(lines | st.text())
 def test_any_line_gives_possible_cpus_and_leaves_one(line):
-    assert bootline.nohz_full(line, POSSIBLE) < POSSIBLE
-    assert bootline.isolcpus(line, POSSIBLE) < POSSIBLE
+    assert named(line, "nohz_full") < POSSIBLE
+    assert named(line, "isolcpus") < POSSIBLE
 
 
 @pytest.mark.parametrize(
@@ -68,7 +73,7 @@ def test_any_line_gives_possible_cpus_and_leaves_one(line):
     ],
 )
 def test_nohz_full(line, expected):
-    assert render(bootline.nohz_full(line, POSSIBLE)) == expected
+    assert render(named(line, "nohz_full")) == expected
 
 
 @pytest.mark.parametrize(
@@ -85,4 +90,27 @@ def test_nohz_full(line, expected):
     ],
 )
 def test_isolcpus(value, expected):
-    assert render(bootline.isolcpus(f"isolcpus={value}", POSSIBLE)) == expected
+    assert render(named(f"isolcpus={value}", "isolcpus")) == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "nohz_full", "isolcpus"),
+    [
+        ("nohz_full=2-3 isolcpus=nohz,domain,1-3", "2-3", ""),
+        ("isolcpus=nohz,domain,1-3 nohz_full=2-3", "", "1-3"),
+        ("nohz_full=2-3 isolcpus=domain,1-3", "2-3", "1-3"),
+        ("nohz_full=2-3 isolcpus=nohz,domain,2,3", "2-3", "2-3"),
+        ("isolcpus=managed_irq,1 isolcpus=managed_irq,domain,2 isolcpus=3", "", "3"),
+    ],
+)
+def test_a_parameter_that_contradicts_an_earlier_one_is_dropped_whole(line, nohz_full, isolcpus):
+    assert [render(named(line, name)) for name in ("nohz_full", "isolcpus")] == [
+        nohz_full,
+        isolcpus,
+    ]
+
+
+def test_a_cpu_that_is_absent_or_not_booted_does_no_housekeeping():
+    assert render(named("nohz_full=0-7", "nohz_full")) == "0-7"
+    assert render(named("nohz_full=0-7", "nohz_full", present=frozenset(range(8)))) == "1-7"
+    assert render(named("nohz_full=0-7 maxcpus=8", "nohz_full")) == "1-7"

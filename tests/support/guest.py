@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ocishim.noise.watch.events import OF_CPUS, OF_LIVES
+from ocishim.noise.watch.events import INSIDE_CALLS, OF_CAUSES, OF_CPUS, OF_LIVES
 
 from . import arm64, scenes
 from .bed import run
@@ -99,6 +99,7 @@ class Machine:
     systemd: bool = False
     memory: str = "2G"
     nic: str = "none"
+    modules: tuple = ()
     is_watched: bool = False
     is_parallel: bool = False  # For a loop with no `pause`, at which no other CPU gets its turn.
     root: Path | None = None  # For arm64, which can't run this machine's programs.
@@ -182,7 +183,7 @@ class Guest:
         for name in ("bin", "modules", "dev"):
             (stage / name).mkdir(parents=True)
         shutil.copy(f"{machine.root or ''}{BUSYBOX}", stage / "bin")
-        for number, module in enumerate(_module_files(machine.tree)):
+        for number, module in enumerate(_module_files(machine.tree, MODULES + machine.modules)):
             data = module.read_bytes()
             data = lzma.decompress(data) if module.suffix == ".xz" else data
             (stage / f"modules/{number:02}.ko").write_bytes(data)
@@ -203,7 +204,11 @@ class Guest:
         # Tracepoints go on at boot, so that no test makes the kernel patch its text.
         # Without ASLR the emulator translates each program once, which doubles its speed.
         events = {*EVENTS, "sched_process_free", "sched_process_exit", "sched_waking"}
-        events |= {name.split("/")[1] for name in OF_LIVES | OF_CPUS if machine.is_watched}
+        if machine.is_watched:
+            watched = (
+                OF_LIVES | OF_CPUS | OF_CAUSES | (INSIDE_CALLS if machine.kernel == "6.1" else {})
+            )
+            events |= {name.split("/")[1] for name in watched}
         events = ",".join(sorted(events))
         cmdline = (
             f"console={'ttyAMA0' if machine.root else 'ttyS0'} "
@@ -262,12 +267,12 @@ class Guest:
             self.qemu = None
 
 
-def _module_files(tree):
+def _module_files(tree, names):
     """Return the modules' files, each after those it needs."""
     folder = next(tree.glob("**/lib/modules/*"))
     base = folder.parents[2]
     if not (folder / "modules.dep").exists():
         run("depmod", "-b", base, folder.name)
-    listing = run("modprobe", "-d", base, "-S", folder.name, "-a", "--show-depends", *MODULES)
+    listing = run("modprobe", "-d", base, "-S", folder.name, "-a", "--show-depends", *names)
     lines = [line.split() for line in listing.stdout.decode().splitlines()]
     return list(dict.fromkeys(Path(words[1]) for words in lines if words[0] == "insmod"))

@@ -1,5 +1,7 @@
 """The guests that tests boot."""
 
+from dataclasses import replace
+
 from .guest import Machine
 from .parts import CACHE
 
@@ -42,3 +44,5 @@ WATCHED = Machine(
     systemd=True,
     is_watched=True,
 )
+CAUSES = replace(ONE_MACHINE, cmdline=f"{SMALL} transparent_hugepage=never", modules=("msr",))
+OLD_CAUSES = replace(CAUSES, kernel="6.1", cgroup=1)

@@ -1,6 +1,6 @@
 from ocishim.node.procfs import Task
 from ocishim.noise import tracer
-from ocishim.noise.feed import GAP
+from ocishim.noise.feed import LOST
 from ocishim.noise.probe import Probe
 from ocishim.noise.verify import judge
 
@@ -24,7 +24,7 @@ def test_events_are_summed_for_one_family():
         event(3, 0, "migrate_task", 10, 11, 5),
     ]
     assert tracer.sum_up(events, 10) == tracer.Usage({4: 0.25, 5: 0.0})
-    assert not tracer.sum_up([(0, 4, GAP, 0, [])], 10).complete
+    assert not tracer.sum_up([(0, 4, LOST, 0, [])], 10).complete
 
 
 def test_what_a_preempted_thread_loses():

@@ -45,7 +45,7 @@ def test_each_kind_of_record_in_a_page():
         (106 + (1 << 27), 3, "e", 11, ["y" * 200, "a\nb"]),
         (6 + (2 << 27), 3, "e", 12, ["", "a\nb"]),
     ]
-    assert ring.follows_a_gap(page)
+    assert ring.follows_a_loss(page)
 
 
 @given(st.frozensets(st.integers(0, 8191)) | st.just(frozenset(range(1, 256, 2))))

@@ -1,6 +1,7 @@
 """Follows the isolated CPUs. It only observes: nothing on the exec path knows of it.
 
-feed -> lineage (who is that task?) -> ledger (how long did it run, or wait?) -> a `Turn`
+feed -> lineage (who is that task?) and causes (who asked for that?)
+     -> ledger (how long did it run, or wait?) and gaps -> a `Turn`
 """
 
 import heapq
@@ -16,17 +17,19 @@ from ...cpulist import Cpus, render
 from ...errors import Refusal
 from ...inventory.busy import OnSharedCpu
 from ...node import files, libc, procfs
-from ...node.host import Host
+from ...node.host import CPU_DIR, Host
 from .. import tracefs
-from ..feed import GAP, NOT_RUNNABLE, Feed
+from ..feed import BYTES_A_TURN, Feed
 from ..ring import Event
-from . import who
+from . import events
+from .causes import Causes, Names
 from .commands import Commands
 from .containers import Containers
-from .events import OF_CPUS, OF_LIVES
+from .gaps import Gap, Gaps
 from .ledger import Ledger, Wait
 from .lineage import Call, Lineage
 from .scope import Scope, Selection
+from .symbols import Symbols
 from .who import Label
 
 TURN_SECONDS = 0.5
@@ -42,21 +45,33 @@ class Turn:
     execs: list[Call]
     hung: list[Wait]
     busy: list[tuple[Label, OnSharedCpu]]  # Those that are new.
+    spikes: list[Gap]
+
+
+@dataclass(frozen=True)
+class Tracers:
+    """The feeds are apart, so that a flood of switches costs no task its name."""
+
+    lives: Feed
+    cpus: Feed
+    commands: Commands
+    symbols: Symbols
+    sees_calls: bool
 
 
 class Watch:
-    def __init__(
-        self, selection: Selection, scope: Scope, lives: Feed, cpus: Feed, commands: Commands
-    ) -> None:
-        """The feeds are apart, so that a flood of switches costs no task its name."""
-        self.scope, self._lives, self._cpus = scope, lives, cpus
+    def __init__(self, selection: Selection, scope: Scope, tracers: Tracers, spike_ns: int) -> None:
+        self.scope, self.tracers = scope, tracers
         self.containers = Containers(selection.inventory)
-        self.lineage = Lineage(self.containers, commands.of, self._look)
-        self.ledger = Ledger(self.lineage.identify)
+        self.lineage = Lineage(self.containers, tracers.commands.of, self._look)
+        self.gaps = Gaps(spike_ns)
+        self.ledger = Ledger(self.lineage.identify, self.gaps)
+        names = Names(tracers.symbols.name, _name, self.lineage.sender)
+        self._causes = Causes(self.ledger, names, Host().cpus(f"{CPU_DIR}/nohz_full"))
         self.hangs = 0
         self.busy: list[tuple[Label, OnSharedCpu]] = []
         self.lock = threading.Lock()  # For those who read all this from another thread.
-        self._selection, self._commands = selection, commands
+        self._selection = selection
         self._has_looked = False
         self._shared_seen = 0
         self.start = self.now = self._scanned = self._follow()
@@ -67,27 +82,33 @@ class Watch:
 
     @property
     def lost(self) -> int:
-        return self._lives.lost + self._cpus.lost
+        return self.tracers.lives.lost + self.tracers.cpus.lost
 
-    def turn(self, is_last: bool) -> Turn:
+    def turn(self, is_last: bool, room: int = BYTES_A_TURN) -> Turn:
         """Take in what has happened since the last turn."""
         with self.lock:
             with suppress(Refusal):  # Its cpuset may have changed, which can reset the masks.
                 _keep_to(self.scope.housekeeping)
             self._has_looked = False
             self.now = max(self.now, time.monotonic_ns() - int(LAG_SECONDS * 1e9))
-            lives = zip(self._lives.until(self.now), repeat(self._take_of_life))
-            cpus = zip(self._cpus.until(self.now), repeat(self._take_of_cpu))
+            lives = zip(self.tracers.lives.until(self.now, room), repeat(self._take_of_life))
+            cpus = zip(self.tracers.cpus.until(self.now, room), repeat(self._causes.take))
             for event, take in heapq.merge(lives, cpus, key=lambda pair: pair[0][0]):
                 take(event)
+            self.lineage.judge_starts()
             self.ledger.settle(self.now, lambda tid: procfs.state(tid) == "R")
             if is_last:
-                self.ledger.end_trials()
+                self.ledger.finish()
             is_due = self.now > self._scanned + _RESCAN_NS
             self.lineage.tidy(self.now, is_due)
             if is_due:
                 self._rescan()
-            turn = Turn(self.lineage.ended, self.ledger.newly_hung, self._newly_busy(is_last))
+            hung = self.ledger.newly_hung
+            for wait in hung:
+                wait.who = wait.who and self._causes.with_waiting_work(wait.who, wait.cpu)
+            turn = Turn(
+                self.lineage.ended, hung, self._newly_busy(is_last), self.gaps.take_spikes()
+            )
             self.lineage.ended, self.ledger.newly_hung = [], []
             self.hangs += len(turn.hung)
             return turn
@@ -115,24 +136,6 @@ class Watch:
         else:
             self._look()  # A call of a runtime may have been lost.
 
-    def _take_of_cpu(self, event: Event) -> None:
-        now, cpu, name, tid, values = event
-        ledger, is_isolated = self.ledger, cpu in self.scope.isolated
-        if is_isolated and tid != ledger.current(cpu):
-            ledger.correct(cpu, tid, values[0] if name == "sched_switch" else _name(tid))
-        if name in ("sched_wakeup", "sched_wakeup_new", "sched_migrate_task"):
-            ledger.queued(now, *values)
-        elif not is_isolated:
-            pass  # The kernel's filter may be wider than the list.
-        elif name == GAP:
-            ledger.skip(now, cpu)
-        elif name == "sched_switch":
-            ledger.switched(now, cpu, values[0], not values[1] & NOT_RUNNABLE, *values[2:])
-        elif name.endswith("_exit"):
-            ledger.resumed(now, cpu)
-        else:
-            ledger.interrupted(now, cpu, who.interrupt(name.removesuffix("_entry"), *values))
-
     def _look(self) -> None:
         """Once is enough for a turn, all of whose events are older than the look."""
         if not self._has_looked:
@@ -153,8 +156,8 @@ class Watch:
         self.containers.reconsider()
         self.containers.refresh(scope.isolated)
         with tracefs.refusing():
-            self._commands.follow(scope.programs, scope.housekeeping)
-            for feed in (self._lives, self._cpus):
+            self.tracers.commands.follow(scope.programs, scope.housekeeping)
+            for feed in (self.tracers.lives, self.tracers.cpus):
                 feed.follow(scope.isolated)
         start = time.monotonic_ns()
         self.containers.refresh(scope.isolated)  # Any that came before the tracing began.
@@ -163,7 +166,7 @@ class Watch:
 
 
 @contextmanager
-def watching(selection: Selection, scope: Scope) -> Iterator[Watch]:
+def watching(selection: Selection, scope: Scope, spike_ns: int) -> Iterator[Watch]:
     _keep_to(scope.housekeeping)
     # khugepaged interrupts every CPU when it collapses pages of ours, or of our children.
     libc.call("prctl", PR_SET_THP_DISABLE, 1, 0, 0, 0)
@@ -171,10 +174,12 @@ def watching(selection: Selection, scope: Scope) -> Iterator[Watch]:
     with tracefs.instances("watch", [size, size, 16]) as instances, ExitStack() as stack:
         tracefs.check_proc()
         with tracefs.refusing():
-            lives = Feed(instances[0], OF_LIVES, Host().present(), stack)
-            cpus = Feed(instances[1], OF_CPUS, Host().present(), stack)
+            of_cpus = events.of_this_kernel(instances[1])
+            lives = Feed(instances[0], events.OF_LIVES, Host().present(), stack)
+            cpus = Feed(instances[1], of_cpus, Host().present(), stack)
             commands = Commands(instances[2], stack)
-        yield Watch(selection, scope, lives, cpus, commands)
+        tracers = Tracers(lives, cpus, commands, Symbols(), events.sees_calls(of_cpus))
+        yield Watch(selection, scope, tracers, spike_ns)
 
 
 def _keep_to(housekeeping: Cpus) -> None:

@@ -35,6 +35,7 @@ class Watched:
     label: Label
     cpuset_dir: str
     born_ns: int  # Its init is no younger than this.
+    cpu_dir: str
     claim: Claim = Claim()  # noqa: RUF009
     shared: Cpus = NO_CPUS
     exec_mask: Cpus = NO_CPUS  # What an exec's command starts with; none for `idle`.
@@ -81,6 +82,10 @@ class Containers:
         is_recent = one.owned.get(cpu, float("-inf")) > time.monotonic() - _GRACE_SECONDS
         return self.owners.get(cpu) is one or is_recent
 
+    def cpus_of(self, one: Watched | None) -> Cpus:
+        """Return those that it owns, or has just given up."""
+        return frozenset(cpu for cpu in one.claim.cpus if self.owns(one, cpu)) if one else NO_CPUS
+
     def in_cgroup(self, path: str) -> Watched | None:
         """In a cgroup namespace, paths start with `..` in place of their first names."""
         names = [name for name in path.split("/") if name not in ("", "..")]
@@ -119,9 +124,13 @@ class Containers:
         self._share_out([one for one in found if procfs.is_alive(one.pid)], isolated, now)
         self._is_first = False
 
-    def result(self, one: Watched, has_started: bool, has_launcher: bool) -> str:
+    def result(
+        self, one: Watched, pids: set[int], start: int, has_started: bool, has_launcher: bool
+    ) -> str:
         """Pair an exec with a mark that its launcher has left, and count it if there is none."""
         self._read_marks(one)
+        if marks := record.marks_of(one.state_dir, pids, start):
+            return _MARKS.get(marks[-1], UNPLACED)
         for wanted in [UNPLACED] if has_started else [DEADLINE, REFUSED, UNPLACED]:
             for mark in one.marks:
                 if mark[1] == wanted and mark[0] > time.monotonic() - _MARK_SECONDS:
@@ -136,7 +145,8 @@ class Containers:
         one = old
         if not one or one.pid != container.pid:
             label = Label.of(container.id, container.annotations, container.name)
-            one = Watched(path, container.pid, label, container.cpuset_dir, _birth(container.pid))
+            born = _birth(container.pid)
+            one = Watched(path, container.pid, label, container.cpuset_dir, born, container.cpu_dir)
             self._all.insert(0, one)
         one.shared, one.claim = container.sharing().added, Claim.of(entry)
         plan = entry.decision.outcome
@@ -158,6 +168,7 @@ class Containers:
     def _read_marks(self, one: Watched) -> None:
         if not one.asks_for_a_place:
             return
+        signed = f"{one.state_dir}/{record.SIGNED}"
         for name in (record.TALLY, record.FAILURES):
             with suppress(OSError), open(f"{one.state_dir}/{name}", "rb") as tally:
                 if self._is_first:
@@ -167,7 +178,9 @@ class Containers:
                     one.tallied[name] += 1
                     result = _MARKS.get(mark, UNPLACED)
                     self.results[result] += 1
-                    one.marks.append((time.monotonic(), result))
+                    # The launcher's shell signs no mark, nor does an earlier release.
+                    if mark == record.NO_START or not files.exists(signed):
+                        one.marks.append((time.monotonic(), result))
 
 
 def _birth(pid: int) -> int:

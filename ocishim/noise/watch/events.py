@@ -1,6 +1,8 @@
-"""The kernel's events that a watch follows."""
+"""The kernel's events that a watch follows, with their fields. Each is filtered in the kernel."""
 
-from ..feed import Events
+from pathlib import Path
+
+from ..feed import Events, available
 
 VECTORS = ("local_timer", "reschedule", "call_function", "call_function_single", "irq_work")
 OF_LIVES: Events = {
@@ -18,6 +20,34 @@ OF_CPUS: Events = {
     "irq/irq_handler_exit": ("", "CPU"),
     "irq/softirq_entry": ("vec", "CPU"),
     "irq/softirq_exit": ("", "CPU"),
+}
+# A kernel may lack any of these.
+OF_CAUSES: Events = {
     # Only x86 has these apart; elsewhere they are handlers too.
     **{f"irq_vectors/{name}_{end}": ("", "CPU") for name in VECTORS for end in ("entry", "exit")},
+    "nmi/nmi_handler": ("handler delta_ns", "CPU"),
+    "irq/softirq_raise": ("common_flags vec", "CPU"),
+    "csd/csd_queue_cpu": ("common_flags cpu func csd", "cpu"),
+    "csd/csd_function_entry": ("func csd", "CPU"),
+    "ipi/ipi_send_cpu": ("common_flags cpu callback", "cpu"),
+    "workqueue/workqueue_queue_work": ("common_flags cpu work function", "cpu"),
+    "workqueue/workqueue_execute_start": ("work function", "CPU"),
+    "workqueue/workqueue_execute_end": ("", "CPU"),
+    "timer/timer_start": ("common_flags timer", "CPU"),
+    "timer/timer_expire_entry": ("timer function", "CPU"),
+    "timer/hrtimer_start": ("common_flags hrtimer function", "CPU"),
+    "timer/hrtimer_expire_entry": ("hrtimer function", "CPU"),
+    "timer/tick_stop": ("dependency", "CPU"),
 }
+# Before Linux 6.5 no event names a cross-CPU call, but these fire inside the two commonest.
+INSIDE_CALLS: Events = {"tlb/tlb_flush": ("reason", "CPU"), "msr/read_msr": ("", "CPU")}
+
+
+def of_this_kernel(instance: Path) -> Events:
+    """Return the events of the isolated CPUs."""
+    found = OF_CPUS | available(instance, OF_CAUSES)
+    return found if sees_calls(found) else found | available(instance, INSIDE_CALLS)
+
+
+def sees_calls(events: Events) -> bool:
+    return "csd/csd_queue_cpu" in events

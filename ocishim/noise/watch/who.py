@@ -1,31 +1,16 @@
-"""The names and kinds of intruders, and the fix for each. Pure."""
+"""The names and kinds of intruders. Pure."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from ...core.request import EXEC_CPUS, Pod
+from ...core.request import Pod
 
 TASK, KTHREAD, IRQ = "task", "kthread", "irq"
+OWN = "own"  # In place of those, for the doing of the CPU's owner.
 TASK_SOURCES = ("exec", "runtime", "pod", "host")
-FIXES = {
-    "exec": f"Give the pod a transition and {EXEC_CPUS}: idle or shared, unless ocishim list "
-    "shows that; then see ocishim doctor.",
-    "runtime": "Give the pod a transition, and keep the engine on housekeeping CPUs.",
-    "pod": "Use the kubelet's static CPU manager, or give that container another cpuset.",
-    "host": "Set CPUAffinity= in systemd's system.conf, or boot with isolcpus=domain.",
-    "unknown": "Its birth was lost in a flood, and it had gone before it could be read.",
-    "kworker": "Set /sys/devices/virtual/workqueue/cpumask, and vm.stat_interval higher.",
-    "ksoftirqd": "Move device interrupts and packet steering to housekeeping CPUs.",
-    "migration": "It moves other tasks to or from this CPU; fix those.",
-    "rcu": "Boot with rcu_nocbs=, and pin the rcuo threads to housekeeping CPUs.",
-    "irq-thread": "Set that interrupt's /proc/irq/N/smp_affinity_list.",
-    "kernel": "",
-    "timer": "The tick stops only under nohz_full=, with one runnable task and no CFS quota.",
-    "ipi": "Other CPUs send these to wake a task here, or to flush its TLB.",
-    "softirq": "These follow a timer's or a device's interrupt; fix that.",
-    "device": "Boot with irqaffinity= and isolcpus=managed_irq; ban the CPU in irqbalance.",
-}
+OTHERS = "(others)"
 _KTHREADS = {
     "kworker": "kworker",
     "ksoftirqd": "ksoftirqd",
@@ -34,10 +19,18 @@ _KTHREADS = {
     "rcu": "rcu",
     "irq/": "irq-thread",
 }
-# include/linux/interrupt.h
+# include/linux/interrupt.h, each with the function that serves it.
 _SOFTIRQS = (
-    *("HI", "TIMER", "NET_TX", "NET_RX", "BLOCK"),
-    *("IRQ_POLL", "TASKLET", "SCHED", "HRTIMER", "RCU"),
+    ("HI", "tasklet_hi_action"),
+    ("TIMER", "run_timer_softirq"),
+    ("NET_TX", "net_tx_action"),
+    ("NET_RX", "net_rx_action"),
+    ("BLOCK", "blk_done_softirq"),
+    ("IRQ_POLL", "irq_poll_softirq"),
+    ("TASKLET", "tasklet_action"),
+    ("SCHED", "sched_balance_softirq"),
+    ("HRTIMER", "hrtimer_run_softirq"),
+    ("RCU", "rcu_core"),
 )
 
 
@@ -59,11 +52,37 @@ class Label(NamedTuple):
         return "/".join(filter(None, self[:3]))
 
 
+@dataclass(frozen=True)
+class Sender:
+    """The task that asked the kernel for something. Each run of a program is the same sender."""
+
+    name: str
+    pid: int = field(compare=False)
+    label: Label = Label()  # noqa: RUF009
+    unit: str = ""
+    is_kernel: bool = False
+    is_owner: bool = False  # Of the CPU that was asked.
+
+
 class Who(NamedTuple):
     kind: str
-    source: str  # A key of FIXES.
+    source: str
     name: str
     label: Label = Label()
+    unit: str = ""
+    function: str = ""
+    sender: Sender | None = None
+    reason: str = ""  # Why the tick runs.
+
+    def running(self, function: str, sender: Sender | None, reason: str = "") -> Who:
+        """Return this thread or interrupt of the kernel's, with what it does and for whom."""
+        kind = KTHREAD if self.source in _KTHREADS.values() else IRQ
+        kind = OWN if sender and sender.is_owner else kind
+        return Who(kind, self.source, self.name, function=function, sender=sender, reason=reason)
+
+
+IDLE = Who(KTHREAD, "idle", "idle")  # Only as a part of a gap.
+NMI = Who(IRQ, "nmi", "nmi")
 
 
 def kthread(name: str) -> Who:
@@ -71,9 +90,16 @@ def kthread(name: str) -> Who:
     return Who(KTHREAD, next(sources, "kernel"), name)
 
 
-def interrupt(event: str, detail: Any = None) -> Who:
-    if event == "irq_handler":
-        return Who(IRQ, {"arch_timer": "timer", "IPI": "ipi"}.get(detail, "device"), detail)
-    if event == "softirq":
-        return Who(IRQ, event, f"softirq {dict(enumerate(_SOFTIRQS)).get(detail, detail)}")
-    return Who(IRQ, "timer" if event == "local_timer" else "ipi", event)
+def vector(name: str) -> Who:
+    return Who(IRQ, "timer" if name == "local_timer" else "ipi", name)
+
+
+def handler(name: str) -> Who:
+    if source := {"arch_timer": "timer", "IPI": "ipi"}.get(name):
+        return Who(IRQ, source, name)
+    return Who(IRQ, "device", name, function=name)
+
+
+def softirq(number: int, sender: Sender | None) -> Who:
+    name, function = _SOFTIRQS[number] if 0 <= number < len(_SOFTIRQS) else (str(number), "")
+    return Who(IRQ, "softirq", f"softirq {name}").running(function, sender)

@@ -1,0 +1,1 @@
+"""The settings that make a CPU quiet. ocishim reads them and words them, and never applies one."""

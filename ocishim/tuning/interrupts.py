@@ -1,0 +1,174 @@
+"""Where devices' interrupts go."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from .. import cpulist
+from ..cpulist import NO_CPUS, Cpus, render
+from ..errors import printable
+from ..node import procfs
+from ..node.host import CPU_DIR, Host
+from .setting import NAMED, RESTART, Difference, Mask, ProfileLine, Setting, from_hex, to_hex
+from .split import Split
+
+DEFAULT_MASK = "/proc/irq/default_smp_affinity"
+_IRQBALANCE_FILES = ("/etc/default/irqbalance", "/etc/sysconfig/irqbalance")
+# Queues whose interrupts the kernel spreads itself. Only from Linux 6.11 does /proc tell.
+_MANAGED = re.compile(r"nvme\d+q[1-9]\d*|virtio\d+-(req\.\d+|request)|(megasas|mpt3sas)\d+-msix.+")
+
+
+class Interrupt(NamedTuple):
+    number: str
+    name: str
+    allowed: Cpus
+    effective: Cpus
+    is_managed: bool
+
+    def __str__(self) -> str:
+        return f"{self.number} ({printable(self.name, 40)})"
+
+
+class Affinities(Setting):
+    id = "irq-on-isolated"
+    why = "Each takes time from the workload, unless it is the workload's own device."
+
+    def check(self, host: Host, split: Split) -> Difference | None:
+        # One that has been moved keeps its effective CPU until it next fires.
+        wrong = [one for one in read(host) if one.allowed & split.isolated and not one.is_managed]
+        if not wrong:
+            return None
+        wrong.sort(key=lambda one: not one.effective & split.isolated)
+        problem = f"device interrupts may fire on isolated CPUs: {some(wrong, split)}"
+        return Difference(problem, move(wrong, split))
+
+    def profile(self, host: Host, split: Split) -> list[ProfileLine]:
+        # isolated_cores alone also moves every thread of the node, a container's pinned ones too.
+        return [
+            ProfileLine("scheduler", "isolated_cores", render(split.isolated & host.online())),
+            ProfileLine("scheduler", "ps_blacklist", ".*"),
+            ProfileLine("scheduler", "runtime", "0"),
+        ]
+
+
+class DefaultAffinity(Setting):
+    id = "irq-default"
+    why = "A device that is added or reset gets new interrupts, which may go there."
+
+    def check(self, host: Host, split: Split) -> Difference | None:
+        if not (cpus := from_hex(host.fixed(DEFAULT_MASK)) & split.isolated):
+            return None
+        return Difference(
+            f"the default affinity of new interrupts has the isolated CPU {render(cpus)}",
+            f"Run `echo {to_hex(split.housekeeping)} > {DEFAULT_MASK}`; "
+            f"{self.parameter(split)} on the boot line makes that last.",
+        )
+
+    def profile(self, host: Host, split: Split) -> list[ProfileLine]:
+        return [ProfileLine("scheduler", "default_irq_smp_affinity", "calc")]
+
+    def parameter(self, split: Split) -> str:
+        return f"irqaffinity={render(split.housekeeping)}"
+
+
+class PacketSteering(Mask):
+    def profile(self, host: Host, split: Split) -> list[ProfileLine]:
+        """A queue with no mask steers nothing, and is left so."""
+        wrong = self.wrong(host, split)
+        return [ProfileLine("sysfs", path, self.narrowed(mask, split)) for path, mask in wrong]
+
+
+class Irqbalance(Setting):
+    id = "irqbalance"
+    why = "It moves interrupts back to those CPUs within seconds."
+    stage = RESTART
+
+    def check(self, host: Host, split: Split) -> Difference | None:
+        if not procfs.called("irqbalance", f"{host.sysroot}/proc"):
+            return None
+        variable, banned = _ban_list(host)
+        if not variable:  # A list of its own replaces these.
+            banned = host.cpus(f"{CPU_DIR}/isolated") | host.cpus(f"{CPU_DIR}/nohz_full")
+        if not (used := split.isolated - banned):
+            return None
+        variable = variable or "IRQBALANCE_BANNED_CPULIST"
+        wanted = banned | split.isolated
+        value = render(wanted) if variable.endswith("LIST") else to_hex(wanted)
+        file = next(filter(host.has, _IRQBALANCE_FILES), _IRQBALANCE_FILES[0])
+        return Difference(
+            f"irqbalance runs, and does not spare the isolated CPU {render(used)}",
+            f"Set {variable}={value} in {file}, and run `systemctl restart irqbalance`.",
+        )
+
+    def profile(self, host: Host, split: Split) -> list[ProfileLine]:
+        """tuned would delete a list that is there, and not put it back."""
+        if _ban_list(host)[0] or not self.check(host, split):
+            return []
+        return [ProfileLine("irqbalance", "banned_cpus", render(split.isolated & host.online()))]
+
+
+def move(interrupts: list[Interrupt], split: Split) -> str:
+    numbers = " ".join(one.number for one in interrupts)
+    write = f"echo {render(split.housekeeping)} > /proc/irq/{{}}/smp_affinity_list"
+    if len(interrupts) == 1:
+        return f"Run `{write.format(numbers)}`."
+    if len(interrupts) > 4 * NAMED:
+        numbers = "$(ls /proc/irq | grep '^[0-9]')"
+    return f"Run `for n in {numbers}; do {write.format('$n')}; done`."
+
+
+def some(interrupts: list[Interrupt], split: Split) -> str:
+    names = [f"{one} on CPU {render(one.allowed & split.isolated)}" for one in interrupts[:NAMED]]
+    more = len(interrupts) - NAMED
+    return ", ".join(names) + (f", and {more} more" if more > 0 else "")
+
+
+def read(host: Host) -> Iterator[Interrupt]:
+    """Yield those that a device's driver has asked for, whether or not they have fired."""
+    # With a column for each CPU, it may be over the limit of `files.read`.
+    with suppress(OSError), open(f"{host.sysroot}/proc/interrupts", errors="replace") as lines:
+        columns = len(next(lines, "").split())
+        for line in lines:
+            number, _, rest = line.strip().partition(":")
+            words = "".join(rest.split(None, columns)[columns:]).split()
+            if number.isdigit() and words and not _is_cpus_own(words):
+                yield _interrupt(host, number, words[-1])
+
+
+def _interrupt(host: Host, number: str, name: str) -> Interrupt:
+    path = f"/proc/irq/{number}/smp_affinity_list"
+    effective = host.cpus(f"/proc/irq/{number}/effective_affinity_list")
+    is_managed = bool(_MANAGED.fullmatch(name))
+    if not host.sysroot:  # An archive may not keep a file's mode.
+        with suppress(OSError):
+            is_managed |= not os.stat(path).st_mode & 0o200
+    return Interrupt(number, name, host.cpus(path) or effective, effective, is_managed)
+
+
+def _is_cpus_own(words: list[str]) -> bool:
+    """The words are chip, line, trigger and name. These are timers and the like, which stay."""
+    chip, line = [*words, ""][:2]
+    # A GIC's lines below 32 are private to each CPU, as are all of a RISC-V hart's controller.
+    is_private = chip.startswith("GIC") and line.isdigit() and int(line) < 32
+    is_private = is_private or (chip, line) == ("RISC-V", "INTC")
+    # x86's line 0 is the boot timer, which refuses any affinity, and line 2 joins two PICs.
+    return is_private or words[-1] in ("arch_timer", "arm-pmu", "timer", "cascade")
+
+
+def _ban_list(host: Host) -> tuple[str, Cpus]:
+    """Return the variable that the daemon goes by, if any. Its file may have changed since."""
+    pids = procfs.called("irqbalance", f"{host.sysroot}/proc")
+    text = "".join(host.fixed(f"/proc/{pid}/environ") for pid in pids[:1]).replace("\0", "\n")
+    text = text or "\n".join(map(host.fixed, _IRQBALANCE_FILES))
+    pattern = r"""(?m)^[ \t]*(IRQBALANCE_BANNED_CPU(?:S|LIST))=["']?([\w,-]*)"""
+    given = dict(re.findall(pattern, text))
+    if mask := given.get("IRQBALANCE_BANNED_CPUS"):
+        return "IRQBALANCE_BANNED_CPUS", from_hex(mask)
+    if listed := given.get("IRQBALANCE_BANNED_CPULIST"):
+        with suppress(cpulist.CpuListError):
+            return "IRQBALANCE_BANNED_CPULIST", cpulist.parse(listed)
+    return "", NO_CPUS
