@@ -6,6 +6,6 @@ find ocishim -name '*.py' -o -name '*.sh' | while read -r file; do
 	install -Dpm644 "$file" "$1/usr/share/ocishim/$file"
 done
 install -Dm755 $here/command "$1/usr/bin/ocishim"
-install -Dm644 examples/helm/ocishim/files/alerts.yaml "$1/usr/share/ocishim/alerts.yaml"
+install -Dm644 -t "$1/usr/share/ocishim" examples/helm/ocishim/files/alerts.yaml examples/grafana/dashboard.json
 PYTHONPATH=. /usr/bin/python3 -B $here/generate.py \
 	"$1/usr/share/man/man8" "$1/usr/share/bash-completion/completions/ocishim" "$1$2/_ocishim"

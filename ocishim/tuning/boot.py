@@ -20,7 +20,9 @@ class Tick(Setting):
         if not (cpus := split.isolated - host.cpus(f"{CPU_DIR}/nohz_full")):
             return None
         fix = f"Boot with {self.parameter(split)}."
-        if not host.can_stop_the_tick():
+        if (first := min(split.isolated | split.housekeeping)) in split.isolated:
+            fix = f"Leave CPU {first} to housekeeping: it keeps the time, so its tick never stops."
+        elif not host.can_stop_the_tick():
             fix = f"Boot a kernel that has CONFIG_NO_HZ_FULL, with {self.parameter(split)}."
         elif host.boot_isolation().flags.get("nohz", NO_CPUS) >= split.isolated:
             fix = "The boot line asks for it; run `dmesg | grep -i -e housekeeping -e no_hz`."

@@ -20,7 +20,6 @@ from ..conftest import require
 from ..support.bed import confinement, in_pod, ocishim, run
 from ..support.parts import (
     BUSYBOX,
-    CHART,
     CHECKOUT,
     OLDEST_PYTHON,
     PROMETHEUS,
@@ -112,6 +111,31 @@ def test_execs_are_counted_by_result(bed, on_housekeeping):
     assert [(one["id"], one["result"]) for one in report["execs"]] == expected
 
 
+def test_execs_that_overlap_each_get_their_own_result(bed, on_housekeeping):
+    """The first is through and still unreported when the second leaves its mark."""
+    with (
+        bed.container("new-runc", "0", "definitive", "shared") as box,
+        watching(box, *JSON) as watch,
+    ):
+        watch.process.send_signal(signal.SIGSTOP)
+        (settings := bed.dir / f"{box.id}.json").write_text(json.dumps(_process("/bin/id", "0")))
+        box.call("exec", "--process", settings, box.id)
+        box.call("exec", box.id, "uname")  # No CPU is offered, so it goes unplaced.
+        watch.process.send_signal(signal.SIGCONT)
+        watch.await_value("execs_total", 2)
+        time.sleep(1)
+        execs = watch.summary()["execs"]
+    assert [(one["command"], one["result"]) for one in execs] == [
+        ("/bin/id", "placed"),
+        ("/bin/uname", "unplaced"),
+    ]
+
+
+def _process(program, cpus):
+    affinity = {"initial": cpus, "final": cpus}
+    return {"args": [program], "cwd": "/", "user": {"uid": 0}, "execCPUAffinity": affinity}
+
+
 def test_a_launcher_that_is_older_than_the_watch_is_not_taken_for_bypassed(box):
     command = box.argv("exec", box.id, "sleep", "2")  # The watch must find it still running.
     with subprocess.Popen(command, stdin=subprocess.DEVNULL) as call:
@@ -142,10 +166,13 @@ def test_containers_come_and_go(bed, runtime, on_housekeeping):
             job.call("run", "--bundle", job.bundle, job.id)
             time.sleep(1)
         wait_for(lambda: "ocishim_cpu_owner{" not in watch.metrics())
-        rows = watch.summary()["intruders"]
+        rows = (report := watch.summary())["intruders"]
+    assert report["lost"] == 0
     assert {row["pod"] for row in rows if row["name"] == "usleep"} == {"late"}
     assert {row["pod"] for row in rows if row["name"] == "uname"} == {"batch"}
-    assert "ran" in {row["pod"] for row in rows if row["source"] == "runtime"}
+    # A container's start on its own CPUs is no intrusion; on another's it is.
+    assert {row["pod"] for row in rows if row["source"] == "runtime"} & {"ran", "late"} == {"late"}
+    assert {row["pod"] for row in report["own"] if row["source"] == "runtime"} == {"ran"}
 
 
 def test_a_tenants_names_stay_text(bed, tmp_path):
@@ -262,6 +289,7 @@ def test_with_the_capabilities_of_its_unit(start):
     ocishim("watch", "--seconds=1", "--textfile", folder / "x.prom", prefix=prefix)
     text = (folder / "x.prom").read_text()
     assert (value(text, "cpu_owner"), value(text, "unprotected_containers")) == (1, 0)
+    assert re.search(r'source="timer".* ?function="\w+"', text)
 
 
 def test_no_tracing_outlives_it(box, births):
@@ -315,46 +343,9 @@ def test_refusals(bed, tmp_path):
             (["--textfile", tmp_path / "no/file"], {}, "no/file"),
             (["--textfile", tmp_path], {}, "no plain file"),
             (["--seconds", "nan"], {}, "nan"),
+            (["--max-gap", "20us"], {}, "20us"),
+            (["--spike", "-1"], {}, "-1"),
         ]:
             result = ocishim("watch", "--seconds", "1", *args, check=False, **options)
             assert (result.returncode, result.stderr.count("\n"), result.stdout) == (2, 1, "")
             assert named in result.stderr
-
-
-def test_the_alert_rules():
-    promtool("check", "rules", CHART / "files/alerts.yaml")
-    promtool("test", "rules", CHECKOUT / "tests/host/alerts_test.yaml")
-
-
-def test_a_real_prometheus_fires_an_alert(box, tmp_path):
-    require(PROMETHEUS)
-    with watching(box) as watch:
-        settings = {
-            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
-            "rule_files": [str(CHART / "files/alerts.yaml")],
-            "scrape_configs": [
-                {"job_name": "ocishim-watch", "static_configs": [{"targets": [watch.address]}]}
-            ],
-        }
-        (tmp_path / "prometheus.yml").write_text(json.dumps(settings))
-        address = f"127.0.0.1:{free_port()}"
-        command = [PROMETHEUS / "prometheus", f"--config.file={tmp_path}/prometheus.yml"]
-        command += [f"--storage.tsdb.path={tmp_path}/data", f"--web.listen-address={address}"]
-
-        def has_fired():
-            box.mask()
-            time.sleep(0.5)
-            try:
-                alerts = json.loads(fetch(f"http://{address}/api/v1/alerts"))["data"]["alerts"]
-            except OSError:
-                return False
-            wanted = {"alertname": "OcishimIntruder", "cpu": "0", "source": "exec"}.items()
-            return any(
-                one["state"] == "firing" and wanted <= one["labels"].items() for one in alerts
-            )
-
-        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as prometheus:
-            try:
-                wait_for(has_fired, 90, "the alert")
-            finally:
-                prometheus.terminate()

@@ -82,10 +82,11 @@ def _process(box, *command, cpus=(CPU,), **options):
             process.kill()
 
 
-def _unit(name, *args, wait=False):
+def _unit(name, code, *args, wait=False):
     options = ["--wait"] if wait else []
-    options += ["--quiet", f"--unit={name}", "-pDefaultDependencies=no"]
-    run("systemd-run", *options, _program(name), "-ISc", *args)
+    options += ["--quiet", f"--unit={name}", f"--description={name}", "-pDefaultDependencies=no"]
+    Path(f"/run/{name}.py").write_text(code)
+    run("systemd-run", *options, _program(name), "-IS", f"/run/{name}.py", *args)
 
 
 @contextmanager

@@ -31,6 +31,10 @@ def drop_anchors(bed, options):
         config["linux"]["resources"]["cpu"].update(quota=50000, period=100000)
 
     _ANCHORS.enter_context(tracer.tracing())
+    # A tracepoint's second user makes it patch a static call, and its third does not.
+    (second := Path("/sys/kernel/tracing/instances/anchor")).mkdir()
+    (second / "tracing_on").write_text("0")
+    (second / "set_event").write_text(Path("/sys/kernel/tracing/set_event").read_text())
     _ANCHORS.enter_context(bed.container("old-runc", "0", edit=edit, options=options))
 
 

@@ -1,5 +1,6 @@
 """What `ocishim watch` costs the node, and a task on an isolated CPU."""
 
+import json
 import os
 import time
 from contextlib import ExitStack
@@ -11,7 +12,7 @@ from ocishim.noise.watch.checkup import EVERY_SECONDS
 
 from . import nudge
 from .bed import run
-from .parts import PYTHON
+from .parts import CHECKOUT, PYTHON
 from .watching import value, watching
 
 # Two processes that wake each other through pipes. Prints the nanoseconds of one switch.
@@ -26,11 +27,37 @@ for _ in range(rounds):
     os.write(sink, os.read(source, 1))
 child or print((time.perf_counter_ns() - start) / rounds / 2)
 """
+# Each read queues work on every CPU, and waits for it. Prints the nanoseconds of one.
+ASKING = """
+import os, time
+fd, start = os.open("/proc/sys/vm/stat_refresh", os.O_RDONLY), time.perf_counter_ns()
+for _ in range(2000):
+    os.pread(fd, 1, 0)
+print((time.perf_counter_ns() - start) / 2000)
+"""
 
 
-def _switch_ns(cpu):
-    command = ["taskset", "-c", str(cpu), PYTHON, "-c", PING_PONG]
+def _ns(cpu, code):
+    command = ["taskset", "-c", str(cpu), PYTHON, "-c", code]
     return median(float(run(*command).stdout) for _ in range(9))
+
+
+def _times(cpu):
+    other = max(os.sched_getaffinity(0) - {cpu} or {1})
+    return {
+        "A wake-up and switch on a housekeeping CPU": _ns(other, PING_PONG),
+        "A request from there to an isolated CPU, and its answer": _ns(other, ASKING),
+    }
+
+
+def _at_256_cpus(box, cpu, seconds):
+    args = map(str, (box.root, box.launcher, cpu, box.pid(), seconds))
+    found = json.loads(run(PYTHON, "-Bm", "tests.support.replay", *args, cwd=CHECKOUT).stdout)
+    return {
+        "256 CPUs, of which one ticks": found["quiet"],
+        "256 CPUs, which all tick": found["noisy"],
+        "Series at 256 CPUs": str(found["series"]),
+    }
 
 
 def _seconds(pid):
@@ -57,7 +84,7 @@ def _churn(box, cpu, seconds):
 
 
 def measure_watch(box, cpu, seconds):
-    bare = _switch_ns(cpu)
+    bare, unwatched = _ns(cpu, PING_PONG), _times(cpu)
     with watching(box) as watch:
         pid = watch.process.pid
         watch.await_value("doctor_findings")
@@ -72,10 +99,10 @@ def measure_watch(box, cpu, seconds):
             sizes = [_churn(box, cpu, seconds) or _mib(pid) for _ in range(3)]
         execs = value(watch.metrics(), "execs_total")
         before, start = _seconds(pid)[0], time.monotonic()
-        traced = _switch_ns(cpu)
+        traced = _ns(cpu, PING_PONG)
         flood = (_seconds(pid)[0] - before) / (time.monotonic() - start)
         lost = value(watch.metrics(), "trace_events_lost_total")
-        peak = _mib(pid)
+        peak, watched = _mib(pid), _times(cpu)
     churn = f"After each third of a churn of {execs:.0f} execs and {20 * execs:.0f} names"
     return {
         "CPU on a quiet node, scraped every 15 s": f"{share:.2%}",
@@ -84,4 +111,8 @@ def measure_watch(box, cpu, seconds):
         churn: ", ".join(f"{size:.1f} MiB" for size in sizes),
         f"In a flood that lost {lost / 1e6:.1f} million events": f"{flood:.0%} CPU, {peak:.1f} MiB",
         "A wake-up and switch on an isolated CPU": f"{bare:.0f} ns bare, {traced:.0f} ns watched",
+        **{
+            key: f"{ns:.0f} ns bare, {watched[key]:.0f} ns watched" for key, ns in unwatched.items()
+        },
+        **_at_256_cpus(box, cpu, seconds),
     }

@@ -12,6 +12,7 @@ from ocishim.cli.watchtable import Picture
 from ocishim.noise import feed, ring
 from ocishim.noise.watch import ledger, metrics, who
 from ocishim.noise.watch.commands import Command
+from ocishim.noise.watch.gaps import Gaps, Histogram
 from ocishim.noise.watch.ledger import Ledger, Sum, Wait
 from ocishim.noise.watch.lineage import Call
 from ocishim.noise.watch.who import Label, Who
@@ -57,7 +58,10 @@ def test_a_filter_fits_a_page_and_passes_each_cpu(cpus):
 
 
 def new_ledger():
-    book = Ledger(lambda tid, name, _: (Who("task", "host", name) if tid > OWNER else None, None))
+    def identify(tid, name, _):
+        return Who("task", "host", name) if tid > OWNER else None, None
+
+    book = Ledger(identify, Gaps(0))
     book.follow(0, {CPU: [(OWNER, "loop")]})
     return book
 
@@ -67,7 +71,7 @@ def test_each_nanosecond_goes_to_the_one_that_ran(steps):
     book, now, current, expected = new_ledger(), 0, OWNER, {}
     for step, ns in steps:
         if step == "irq":
-            book.interrupted(now, CPU, who.interrupt("local_timer"))
+            book.interrupted(now, CPU, who.vector("local_timer"))
             book.resumed(now + ns, CPU)
         elif step == "turn":
             book.settle(now, lambda *_: True)
@@ -84,8 +88,8 @@ def test_each_nanosecond_goes_to_the_one_that_ran(steps):
 def test_only_an_intruders_long_wait_is_a_hang():
     book = new_ledger()
     for tid in (2, 3, 4, 5):
-        book.queued(0, tid, f"task{tid}", CPU)
-    book.queued(SECOND // 2, 3, "task3", 0)  # It is moved to a housekeeping CPU.
+        book.woken(0, tid, f"task{tid}", CPU)
+    book.moved(SECOND // 2, 3, "task3", 0)  # It is moved to a housekeeping CPU.
     book.switched(SECOND // 2, CPU, "loop", True, 4, "task4")  # Now the owner waits.
     for now in (SECOND, 2 * SECOND, 4 * SECOND):
         book.settle(now, lambda tid: tid != 5)  # The end of that one's wait was lost.
@@ -111,7 +115,9 @@ def test_the_table_fits_a_small_terminal_at_256_cpus():
     cpu_map = CpuMap(cores, isolated, owned=frozenset(range(4, 200)), disturbed=frozenset({9}))
     intruder = Who("task", "exec", "界" * 5, label)
     rows = {(cpu, intruder): Sum(10**9, 10**14, 999_999) for cpu in isolated}
-    picture = Picture("x" * 200, cpu_map, rows, [Wait(7, "sh", 255, 0, intruder, SECOND)])
+    hung = [(Wait(7, "sh", 255, 0, intruder, SECOND), "A fix\x1b.")]
+    gaps = {cpu: Histogram([10**9] * 8, 10**14, 10**12) for cpu in isolated}
+    picture = Picture("x" * 200, cpu_map, rows, lambda _: "Its fix. " * 9, hung, gaps=gaps)
     lines = picture.lines(79, 24, colour=False)
     assert len(lines) < 24 and max(map(len, lines)) <= 80
     assert all(line.isascii() and line.isprintable() for line in lines)
@@ -129,7 +135,7 @@ def test_a_command_that_has_pinned_itself_is_the_workload_only_if_it_stays_busy(
     def identify(tid, name, _):
         return (Who("task", "exec", name), call) if tid and not call.is_workload else (None, None)
 
-    book = Ledger(identify)
+    book = Ledger(identify, Gaps(0))
     book.follow(0, {CPU: [(9, "poller")]})
     book.settle(seconds * SECOND, bool)
     assert book.totals == {}

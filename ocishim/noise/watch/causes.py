@@ -34,6 +34,7 @@ _TASKS_HRTIMERS = frozenset(
     {"hrtimer_wakeup", "posix_timer_fn", "it_real_fn", "timerfd_tmrproc", "io_timeout_fn"}
     | {"tcp_pace_kick"}
 )
+_WAKE_UPS = ("sched_ttwu_pending", "hrtimer_wakeup", "")  # Before Linux 6.5 a call has no name.
 _MOST_CALLS, _MOST_REQUESTS = 32, 128
 _IPI_NS = 10**8  # A request that is older was served with no interrupt, by an idle CPU.
 Request = TypeVar("Request")
@@ -122,8 +123,24 @@ class Causes:
     def _switch(self, now: int, cpu: int, _: int, old: str, state: int, tid: int, new: str) -> None:
         self._ledger.switched(now, cpu, old, not state & NOT_RUNNABLE, tid, new)
 
-    def _wakeup(self, now: int, _cpu: int, _: int, tid: int, name: str, target: int) -> None:
+    def _wakeup(self, now: int, cpu: int, _: int, tid: int, name: str, target: int) -> None:
+        if self._ledger.follows(target):
+            self._claim_wakeup(cpu, tid, target)
         self._ledger.woken(now, tid, name, target)
+
+    def _claim_wakeup(self, cpu: int, tid: int, target: int) -> None:
+        """The timers of a nohz_full CPU expire on another, which then has to wake the sleeper."""
+        interrupt = self._ledger.interrupt(cpu)[0] if cpu == target else None
+        calls = self._calls[target]
+        if interrupt and interrupt.source in ("ipi", "timer") and not interrupt.sender:
+            if interrupt.function in _WAKE_UPS and (owner := self._owner(tid, target)):
+                self._ledger.amend(cpu, interrupt.running(interrupt.function, owner))
+        elif cpu != target and calls and calls[-1].vector == "reschedule" and not calls[-1].sender:
+            calls[-1] = calls[-1]._replace(sender=self._owner(tid, target))
+
+    def _owner(self, tid: int, cpu: int) -> Sender | None:
+        sender = self._names.sender(tid, cpu)
+        return sender if sender and sender.is_owner else None
 
     def _migrate(self, now: int, _cpu: int, _: int, tid: int, name: str, target: int) -> None:
         self._ledger.moved(now, tid, name, target)
@@ -146,7 +163,8 @@ class Causes:
             served = [one for one in calls if one.time <= since and vector in (one.vector, "IPI")]
             for call in served:
                 calls.remove(call)
-            if served and not interrupt.function and served[-1].time > since - _IPI_NS:
+            is_bare = not interrupt.function and not interrupt.sender
+            if served and is_bare and served[-1].time > since - _IPI_NS:
                 self._ledger.named(now, cpu, served[-1].function, served[-1].sender)
         self._ledger.resumed(now, cpu)
 

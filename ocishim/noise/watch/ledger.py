@@ -164,6 +164,9 @@ class Ledger:
         who = run.who.running(function, sender, reason)
         stack[-1] = _Run(run.tid, run.name, who, since=run.since, is_named=True)
 
+    def amend(self, cpu: int, who: Who) -> None:
+        self._stacks[cpu][-1].who = who
+
     def resumed(self, now: int, cpu: int) -> None:
         if len(self._stacks[cpu]) > 1:
             self._charge(now, cpu)

@@ -44,6 +44,8 @@ def cause(who: Who, sender: Sender | None, *, sees_calls: bool, sees_names: bool
     deed = _DEEDS.get(who.function, f"asked for {who.function or 'it'}")
     if who.kind == OWN and who.function == "net_rx_action":
         deed = "sent packets, which the kernel delivers on the sender's CPU"
+    if who.kind == OWN and who.function in ("sched_ttwu_pending", "scheduler_ipi", ""):
+        deed = "slept, and was woken"
     if sender:
         return f"{subject(sender)} {deed}."
     if not sees_names:

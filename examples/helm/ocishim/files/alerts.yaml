@@ -19,7 +19,7 @@ groups:
           severity: warning
         annotations:
           summary: "The kernel takes over 0.1% of CPU {{ $labels.cpu }} of {{ $labels.instance }}."
-          description: Run ocishim watch on the node, which gives the fix for each kind.
+          description: The metric ocishim_recent_intruder_seconds names the function and its sender, and the log of ocishim watch has the fix.
       - alert: OcishimTaskHung
         expr: ocishim_hung_tasks > 0 or increase(ocishim_hangs_total[5m]) > 0
         labels:

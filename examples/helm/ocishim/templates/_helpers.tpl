@@ -66,7 +66,7 @@ securityContext:
   readOnlyRootFilesystem: true
   capabilities:
     drop: [ALL]
-    add: [SYS_CHROOT]
+    add: [SYS_CHROOT{{ range .capabilities }}, {{ . }}{{ end }}]
   seccompProfile:
     type: RuntimeDefault
   # The default profiles forbid the node's D-Bus and its files.

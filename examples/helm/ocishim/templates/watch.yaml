@@ -29,6 +29,8 @@ type: kubernetes.io/service-account-token
 {{- end }}
 {{- $_ := mergeOverwrite . (dict "affinity" (dict "nodeAffinity" (dict $key (dict "nodeSelectorTerms" $terms)))) }}
 {{- $_ = set . "resources" .watch.resources }}
+{{- /* It shows the addresses in /proc/kallsyms, which name the kernel's functions. */}}
+{{- $_ = set . "capabilities" (list "SYSLOG") }}
 ---
 {{ include "ocishim.daemonSet" (dict "app" "watch" "pool" . "updateStrategy" .updateStrategy) }}
       automountServiceAccountToken: false

@@ -1,0 +1,252 @@
+"""Who gets the blame for the kernel's work, and what makes a gap."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ocishim.noise.feed import LOST
+from ocishim.noise.watch import events, gaps, verdict, who, wording
+from ocishim.noise.watch.causes import Causes, Names
+from ocishim.noise.watch.ledger import Ledger
+from ocishim.noise.watch.who import Label, Sender, Who
+
+CPU, OTHER = 3, 0
+OWNER, AGENT, WORKER, STOPPER = 10, 20, 30, 40
+TASKS = {0: "idle", OWNER: "loop", AGENT: "agent", WORKER: "kworker/3:0", STOPPER: "migration/3"}
+IN_TASK, IN_IRQ, ASLEEP, US = 0, 8, 1, 1000
+
+
+class Kernel:
+    """Functions have their names for addresses. Each event comes 10 us after the last."""
+
+    def __init__(self, nohz_full=frozenset({CPU})):
+        self.now, self.current = 0, OWNER
+        self.ledger = Ledger(self._identify, gaps.Gaps(50 * US))
+        self.ledger.follow(0, {CPU: [(OWNER, "loop")]})
+        names = Names(lambda address: address or "", TASKS.get, self._sender)
+        self.causes = Causes(self.ledger, names, nohz_full)
+
+    @staticmethod
+    def _identify(tid, name, _):
+        if tid in (0, OWNER):
+            return None, None
+        return (Who("task", "host", name) if tid == AGENT else who.kthread(name)), None
+
+    @staticmethod
+    def _sender(tid, _):
+        return Sender(TASKS[tid], tid, is_owner=tid == OWNER)
+
+    def here(self, name, *values, after=10 * US):
+        self.now += after
+        self.causes.take((self.now, CPU, name, self.current, list(values)))
+
+    def there(self, name, *values):
+        self.now += 10 * US
+        self.causes.take((self.now, OTHER, name, AGENT, list(values)))
+
+    def switch(self, tid, state=0, after=10 * US):
+        self.here("sched_switch", TASKS[self.current], state, tid, TASKS[tid], after=after)
+        self.current = tid
+
+    def interrupt(self, vector, *inside):
+        self.here(f"{vector}_entry")
+        for event in inside:
+            self.here(*event)
+        self.here(f"{vector}_exit")
+
+    def tick(self):
+        self.interrupt("local_timer", ("hrtimer_expire_entry", 1, "tick_nohz_handler"))
+
+    def blame(self):
+        return {
+            (one.kind, one.function, one.sender and one.sender.name): row.count
+            for (_, one), row in self.ledger.rows.items()
+            if one.function
+        }
+
+    def gaps(self):
+        self.ledger.finish()
+        return [gap.ns // US for gap in sorted(self.ledger.gaps.worst, key=lambda gap: gap.start)]
+
+
+def test_each_event_has_a_handler():
+    names = {name.split("/")[1] for name in events.OF_CPUS | events.OF_CAUSES | events.INSIDE_CALLS}
+    assert names | {LOST} == Kernel().causes._handlers.keys()
+
+
+def test_calls_that_share_an_interrupt_keep_their_senders():
+    kernel = Kernel()
+    kernel.there("csd_queue_cpu", IN_TASK, CPU, "read", 1)
+    kernel.there("csd_queue_cpu", IN_IRQ, CPU, "flush", 2)  # The agent only happened to be running.
+    calls = [("csd_function_entry", "flush", 2), ("csd_function_entry", "read", 1)]
+    kernel.interrupt("call_function_single", *calls)
+    assert kernel.blame() == {("irq", "read", "agent"): 1, ("irq", "flush", None): 1}
+    assert sum(row.ns for row in kernel.ledger.rows.values()) == 30 * US
+
+
+def test_a_request_is_served_once():
+    kernel = Kernel()
+    kernel.there("ipi_send_cpu", IN_TASK, CPU, 0)
+    kernel.interrupt("call_function_single")
+    for _ in range(2):
+        kernel.interrupt("reschedule")
+    assert kernel.blame() == {("irq", "scheduler_ipi", "agent"): 1}
+
+
+def test_the_scheduler_asks_on_its_own_account():
+    kernel = Kernel()
+    kernel.there("csd_queue_cpu", IN_TASK, CPU, "rto_push_irq_work_func", 1)
+    kernel.interrupt("call_function_single")
+    kernel.here("hrtimer_start", IN_TASK, 7, "dl_task_timer")
+    kernel.interrupt("local_timer", ("hrtimer_expire_entry", 7, "dl_task_timer"))
+    assert {key[::2] for key in kernel.blame()} == {("irq", None)}
+
+
+@pytest.mark.parametrize(("flags", "sender"), [(IN_TASK, "agent"), (IN_IRQ, None)])
+def test_a_work_item_keeps_its_name_when_it_is_preempted(flags, sender):
+    kernel = Kernel()
+    kernel.there("workqueue_queue_work", flags, CPU, 5, "refresh")
+    kernel.switch(WORKER)
+    kernel.here("workqueue_execute_start", 5, "refresh")
+    kernel.switch(OWNER)
+    kernel.switch(WORKER)
+    kernel.here("workqueue_execute_end")
+    kernel.switch(OWNER, ASLEEP)
+    assert kernel.blame() == {("kthread", "refresh", sender): 2} and len(kernel.ledger.rows) == 1
+
+
+def test_what_an_interrupt_asks_for_is_not_the_owners_doing():
+    kernel = Kernel()
+    kernel.here("irq_handler_entry", "eth0")
+    kernel.here("softirq_raise", IN_IRQ, 3)
+    kernel.here("irq_handler_exit")
+    kernel.here("softirq_entry", 3, after=US)
+    kernel.here("softirq_exit")
+    kernel.here("softirq_raise", IN_TASK, 3)
+    kernel.here("softirq_entry", 3)
+    kernel.here("softirq_exit")
+    assert kernel.blame() == {
+        ("irq", "eth0", None): 1,
+        ("irq", "net_rx_action", None): 1,
+        ("own", "net_rx_action", "loop"): 1,
+    }
+    assert kernel.gaps() == [31]  # Its own softirq is a part of its system call.
+
+
+def test_the_wake_up_at_the_end_of_the_owners_sleep_is_its_own():
+    kernel = Kernel()
+    kernel.switch(0, ASLEEP)
+    for tid in (OWNER, WORKER):
+        kernel.there("csd_queue_cpu", IN_IRQ, CPU, "sched_ttwu_pending", 1)
+        inside = [("csd_function_entry", "sched_ttwu_pending", 2), ("sched_wakeup", tid, "", CPU)]
+        kernel.interrupt("call_function_single", *inside)
+    assert kernel.blame() == {
+        ("own", "sched_ttwu_pending", "loop"): 1,
+        ("irq", "sched_ttwu_pending", None): 1,
+    }
+
+
+def test_a_rival_is_blamed_for_one_tick_after_it_has_gone():
+    kernel = Kernel()
+    kernel.there("sched_wakeup", AGENT, "agent", CPU)
+    kernel.here("tick_stop", 4)
+    kernel.tick()
+    kernel.switch(AGENT)
+    kernel.switch(OWNER, ASLEEP)
+    for _ in range(4):  # A quota keeps it running.
+        kernel.tick()
+        kernel.here("tick_stop", 4)
+    assert kernel.blame() == {
+        ("irq", "tick_nohz_handler", "agent"): 2,
+        ("irq", "tick_nohz_handler", None): 3,
+    }
+
+
+@pytest.mark.parametrize(
+    ("dependency", "reason", "sender"),
+    [(1, "posix_timer", "agent"), (2, "perf_events", "agent"), (8, "clock_unstable", None)],
+)
+def test_the_ticks_reason(dependency, reason, sender):
+    kernel = Kernel()
+    kernel.there("csd_queue_cpu", IN_TASK, CPU, "nohz_full_kick_func", 1)
+    kernel.here("tick_stop", dependency)
+    kernel.tick()
+    ((_, one),) = kernel.ledger.rows
+    assert (one.reason, one.sender and one.sender.name) == (reason, sender)
+    assert wording.cause(one, one.sender, sees_calls=True, sees_names=True).startswith("The tick")
+
+
+def test_a_loss_forgets_requests_and_ends_the_gap():
+    kernel = Kernel()
+    kernel.there("csd_queue_cpu", IN_TASK, CPU, "read", 1)
+    kernel.switch(AGENT)
+    kernel.causes.take((10**9, CPU, LOST, 0, []))
+    kernel.now, kernel.current = 10**9, OWNER
+    kernel.interrupt("call_function_single", ("csd_function_entry", "read", 1))
+    assert (kernel.blame(), kernel.gaps()) == ({("irq", "read", None): 1}, [20])
+
+
+def test_a_cpu_that_has_gone_offline_has_no_intruder():
+    kernel = Kernel()
+    kernel.switch(STOPPER, ASLEEP)
+    kernel.ledger.settle(5 * 10**9, bool)
+    kernel.current = 0
+    kernel.here("tick_stop", 0, after=6 * 10**9)
+    assert kernel.ledger.rows == {}
+
+
+steps = st.sampled_from(["interrupt", "intruder", "sleep", "work"])
+
+
+@given(st.lists(st.tuples(steps, st.integers(6, 500)), max_size=gaps.WORST))
+def test_a_gap_lasts_while_the_owner_is_ready_and_does_not_run(script):
+    kernel, expected = Kernel(), []
+    for step, us in script:
+        if step == "interrupt":
+            kernel.here("local_timer_entry")
+            kernel.here("local_timer_exit", after=us * US)
+        elif step == "intruder":
+            kernel.switch(AGENT)
+            kernel.ledger.settle(kernel.now + US, bool)
+            kernel.switch(OWNER, ASLEEP, after=us * US)
+        elif step == "sleep":  # What runs meanwhile keeps it from nothing, until it is woken.
+            kernel.switch(AGENT, ASLEEP)
+            kernel.here("sched_wakeup", OWNER, "loop", CPU, after=999 * US)
+            kernel.switch(OWNER, ASLEEP, after=us * US)
+        else:
+            kernel.now += us * US
+            continue
+        expected.append(us)
+    assert kernel.gaps() == expected
+    found = kernel.ledger.gaps
+    assert sum(found.histograms[CPU].counts) == len(expected)
+    assert found.spike_count == sum(us > 50 for us in expected)
+    assert len(found.take_spikes()) == min(found.spike_count, gaps.SPIKES_A_TURN)
+
+
+@pytest.mark.parametrize(
+    ("change", "result"),
+    [
+        ({}, "pass"),
+        ({"longest_ns": 21}, "fail"),
+        ({"hangs": 1}, "fail"),
+        ({"longest_ns": 21, "lost": 1}, "fail"),
+        ({"lost": 1}, "none"),
+        ({"has_owner": False}, "none"),
+        ({"is_whole": False}, "none"),
+    ],
+)
+def test_the_verdict(change, result):
+    run = verdict.Run(longest_ns=20, hangs=0, lost=0, has_owner=True, is_whole=True)
+    assert verdict.judge(run._replace(**change), 20).result == result
+
+
+def test_a_cause_is_a_sentence():
+    sender = Sender("telegraf", 7, Label("monitoring", "agent", "main", "id"))
+    call = who.vector("call_function_single").running("__rdmsr_safe_on_cpu", sender)
+    assert wording.cause(call, sender, sees_calls=True, sees_names=True) == (
+        "telegraf, in pod monitoring/agent/main, read an MSR of this CPU."
+    )
+    assert "CAP_SYSLOG" in wording.cause(
+        who.vector("irq_work"), None, sees_calls=True, sees_names=False
+    )
