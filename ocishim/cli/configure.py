@@ -8,7 +8,7 @@ import re
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
-from ..engines import crio, docker, podman, rewrite
+from ..engines import crio, docker, podman, rewrite, tuned
 from ..engines.containerd import config, distributions, k0s, plan
 from ..engines.containerd.change import Change
 from ..engines.rewrite import BACKUP, Rewrite
@@ -19,8 +19,9 @@ from ..launchers import launcher
 from ..launchers.launcher import Launcher
 from ..node.host import Host
 from ..setup import guards, lock
-from . import options
+from . import configuretuned, options
 
+_ENGINES_FLAGS = ("name", "config", "distribution", "containerd", "default")
 _UNAFFECTED = "Running containers are not affected."
 # Until then a new pod can still take the handler, and would lose it.
 _SOON = "Do that before another pod of the handler starts."
@@ -30,15 +31,17 @@ def parser() -> options.Parser:
     parser = options.Parser(
         "configure",
         "Give containerd a runtime handler for the launcher, with the default handler's\n"
-        "other options. For CRI-O, Docker and Podman, print what to add; --write adds it.",
+        "other options. For CRI-O, Docker and Podman, print what to add; --write adds it.\n"
+        "For tuned, print a profile that keeps the isolated CPUs quiet, and the boot line.",
         "containerd --dry-run",
         "containerd --default",
         "containerd --undo",
         "crio --write --like high-performance",
         "podman --write",
+        "tuned --housekeeping 0-1 --write",
     )
-    engines = ["containerd", "crio", "cri-o", "docker", "podman"]
-    parser.add_argument("engine", choices=engines, help="the program that calls the runtime")
+    engines = ["containerd", "crio", "cri-o", "docker", "podman", "tuned"]
+    parser.add_argument("engine", choices=engines, help="what calls the runtime, or tuned")
     parser.add_launcher()
     parser.add_argument("--name", help="the handler's name (default: ocishim)")
     parser.add_argument(
@@ -50,7 +53,7 @@ def parser() -> options.Parser:
         "--default", action="store_true", help="also serve pods that have no RuntimeClass"
     )
     parser.add_argument(
-        "--write", action="store_true", help="change the config of CRI-O, Docker or Podman"
+        "--write", action="store_true", help="change the config of CRI-O, Docker, Podman or tuned"
     )
     parser.add_argument(
         "--like", metavar="HANDLER", help="the CRI-O handler to copy (default: the default one)"
@@ -59,6 +62,7 @@ def parser() -> options.Parser:
     parser.add_argument(
         "--undo", action="store_true", help="remove the handler; with --default, undo only that"
     )
+    configuretuned.add_arguments(parser)
     return parser
 
 
@@ -74,9 +78,13 @@ def main(args: list[str]) -> int:
         parser().error("--like is only for crio")
     if given.default and engine in ("docker", "podman"):
         parser().error("--default is only for containerd and crio")
+    foreign = _ENGINES_FLAGS if engine == "tuned" else configuretuned.FLAGS
+    for name in (name for name in foreign if getattr(given, name) not in (None, False)):
+        parser().error(f"--{name.replace('_', '-')} is not for {given.engine}")
     given.prints = engine != "containerd" and not (given.write or given.undo)
     given.changes = not (given.prints or given.dry_run)
     engines = {"containerd": _containerd, "crio": _crio, "docker": _docker, "podman": _podman}
+    engines["tuned"] = _tuned
     os.umask(0o022)  # A rootless Podman must be able to read a new folder.
     with lock.held() if given.changes else nullcontext():
         engines[engine](given)
@@ -227,6 +235,27 @@ def _podman(given: argparse.Namespace) -> None:
     elif podman.has_made_folder(rewrites[0].old):
         with suppress(OSError):  # It may have other files by now.
             path.parent.rmdir()
+
+
+def _tuned(given: argparse.Namespace) -> None:
+    host = Host(given.sysroot or "")
+    path = Path(host.sysroot + tuned.our_path(host))
+    if given.changes:
+        rewrite.clear_drafts([path])
+    if given.undo:
+        if _carry_out(given, configuretuned.removal(host)):
+            with suppress(OSError):  # It may have other files by now.
+                path.parent.rmdir()
+        return
+    split, is_proposal = configuretuned.choose(given, host)
+    text = configuretuned.text(given, host, split)
+    if given.prints:
+        print(text, end="")
+    else:
+        is_changed = _carry_out(given, configuretuned.installation(host, text))
+        if is_changed or (given.changes and tuned.NAME not in tuned.active(host)):
+            print(f"Next: {configuretuned.activation(host)}. It moves no container's thread.")
+    configuretuned.print_the_rest(host, split, is_proposal, beside_profile=given.prints)
 
 
 def _carry_out(

@@ -15,6 +15,9 @@ from ..engines.containerd import distributions
 from ..errors import Refusal
 from ..inventory import Inventory
 from ..node.host import Host
+from ..tuning import profile
+from ..tuning.setting import BOOT
+from ..tuning.split import Split
 from . import cpumap, options
 
 _COLOURS = {ERROR: "1;31", WARNING: "1;33", NOTE: "1"}
@@ -23,7 +26,8 @@ _COLOURS = {ERROR: "1;31", WARNING: "1;33", NOTE: "1"}
 def parser() -> options.Parser:
     parser = options.Parser(
         "doctor",
-        "Check this node. Exits with 1 if the transition can't work, and 0 otherwise.",
+        "Check this node, and whether its isolated CPUs are quiet.\n"
+        "Exits with 1 if the transition can't work, and 0 otherwise.",
         "",
         "--sysroot sosreport-node7 --json",
     )
@@ -79,13 +83,25 @@ def _print(node: Inventory, findings: list[Finding]) -> None:
     summary = f"isolated: {render(isolated) or 'none'}; placed containers: {len(placed)}"
     print(textwrap.fill(f"Linux {node.host.release()}; {summary}", 80), end="\n\n")
     print(cpumap.read(node.host, isolated, cpuset, eligible).draw(colour), end="\n\n")
+    to_fix = [finding for finding in findings if finding.severity != NOTE]
     for finding in findings:
+        if finding is next((one for one in to_fix if one.stage == BOOT), None):
+            print(_boot_heading(node), end="\n\n")
         label = f"{finding.severity:<9}"
         label = f"\x1b[{_COLOURS[finding.severity]}m{label}\x1b[0m" if colour else label
         parts = [f"{finding.problem} [{finding.id}]", finding.consequence]
         parts += [f"Fix: {finding.fix}"] if finding.fix else []
         lines = [line for part in parts for line in textwrap.wrap(part, 71, break_on_hyphens=False)]
         print(label + f"\n{'':9}".join(lines), end="\n\n")
+
+
+def _boot_heading(node: Inventory) -> str:
+    host, heading = node.host, "These need a boot."
+    split = Split.of(node.isolated & host.present(), host.online())
+    is_valid = split.isolated and min(host.online(), default=0) in split.housekeeping
+    if not is_valid or not host.can_stop_the_tick() or profile.is_booted(host, split):
+        return heading
+    return f"{heading} The boot line for these CPUs is:\n{profile.boot_line(split)}"
 
 
 def _as_json(finding: Finding) -> dict[str, str]:

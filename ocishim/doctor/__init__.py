@@ -1,12 +1,13 @@
 """The checks of `ocishim doctor`. Each module yields findings about one part of a node."""
 
 from ..inventory import Inventory
-from . import containers, handlers, interrupts, kernel, launchers, threads
-from .finding import SEVERITIES, Finding
+from ..tuning.setting import STAGES
+from . import containers, handlers, kernel, launchers, quiet, threads
+from .finding import NOTE, SEVERITIES, Finding
 
 
 def examine(node: Inventory, configs: handlers.Configs) -> list[Finding]:
-    """Return the findings, the gravest first."""
+    """Return the findings in the order in which to fix them, and then the notes."""
     host, isolated = node.host, node.isolated
     findings = [*map(launchers.broken, node.damaged)]
     if not node.launchers and not node.damaged:
@@ -15,7 +16,7 @@ def examine(node: Inventory, configs: handlers.Configs) -> list[Finding]:
         *kernel.isolation(host, node.sources(node.launchers), isolated),
         *kernel.fairness(host),
     ]
-    findings += interrupts.check(host, isolated)
+    findings += quiet.audit(host, isolated, {one.id for one in findings})
     for one in node.launchers:
         findings += [*launchers.check(node, one), *launchers.offer(host, one)]
         if (runtime := node.runtime_of(one)) and runtime.is_supported:
@@ -26,4 +27,8 @@ def examine(node: Inventory, configs: handlers.Configs) -> list[Finding]:
     for entry in node.entries:
         findings += containers.check(entry, node.owned(entry), seen)
     findings += map(containers.unreadable, node.unreadable)
-    return sorted(dict.fromkeys(findings), key=lambda one: SEVERITIES.index(one.severity))
+    return sorted(dict.fromkeys(findings), key=_place)
+
+
+def _place(one: Finding) -> tuple[bool, int, int]:
+    return one.severity == NOTE, STAGES.index(one.stage), SEVERITIES.index(one.severity)

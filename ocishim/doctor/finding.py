@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from ..tuning.setting import NOW
+
 ERROR = "error"  # The transition can't work.
 WARNING = "warning"  # It works, but something else may hurt.
 NOTE = "note"
@@ -15,3 +17,4 @@ class Finding:
     problem: str
     consequence: str
     fix: str
+    stage: str = NOW  # When the fix takes effect.

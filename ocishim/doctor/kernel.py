@@ -10,6 +10,7 @@ from ..cpulist import NO_CPUS, Cpus, render
 from ..errors import quoted
 from ..node.host import CPU_DIR, SOURCES, Host
 from ..tuning import boot
+from ..tuning.setting import BOOT
 from .finding import ERROR, NOTE, WARNING, Finding
 
 # "sched/fair: Fix unfairness caused by missing load decay" is in 5.13.
@@ -31,13 +32,14 @@ def isolation(host: Host, sources: list[Isolation], isolated: Cpus) -> Iterator[
     asked = meant.named.get("nohz_full", NO_CPUS)
     in_force = host.cpus(f"{CPU_DIR}/nohz_full")
     idle = "No CPU counts as isolated, so ocishim leaves every exec alone."
-    if given and not asked:
+    if given and not asked and not in_force:
         yield Finding(
             "nohz-full-rejected",
             WARNING if isolated else ERROR,
             f"the kernel takes no CPU from nohz_full={quoted(given[0])}",
             "The CPUs that it was meant to name keep their tick." if isolated else idle,
             f"Write a list within {render(host.possible)} on the boot line, and reboot.",
+            BOOT,
         )
     elif not isolated:
         yield Finding(
@@ -45,8 +47,10 @@ def isolation(host: Host, sources: list[Isolation], isolated: Cpus) -> Iterator[
             ERROR,
             f"no CPU is isolated by {' or '.join(names) or 'the list that was given'}",
             idle,
-            "Boot with nohz_full=LIST, name other sources with ocishim install --isolated-from, "
-            "or give it the kubelet's reservedSystemCPUs as --housekeeping LIST.",
+            "Boot with nohz_full=LIST, which ocishim configure tuned proposes; name other sources "
+            "with ocishim install --isolated-from; or give it the kubelet's reservedSystemCPUs as "
+            "--housekeeping LIST.",
+            BOOT,
         )
     # The kernel may keep its boot CPU out of the list.
     if asked and in_force not in (asked, asked - {0} or asked):
@@ -56,6 +60,7 @@ def isolation(host: Host, sources: list[Isolation], isolated: Cpus) -> Iterator[
             f"nohz_full={render(asked)} is asked for, but {render(in_force) or 'none'} is in force",
             "ocishim follows the boot line, but the tick still disturbs those CPUs.",
             "Use a kernel with CONFIG_NO_HZ_FULL; look for 'Housekeeping' in its log.",
+            BOOT,
         )
     for value, reason in _rejected_isolcpus(host)[:1]:
         yield Finding(
@@ -64,9 +69,12 @@ def isolation(host: Host, sources: list[Isolation], isolated: Cpus) -> Iterator[
             f"the kernel rejects isolcpus={quoted(value)}",
             "It ignores the whole parameter, so the scheduler and interrupts still use those CPUs.",
             _CORRECTIONS[reason].format(possible=render(host.possible)),
+            BOOT,
         )
     for source in SOURCES:
         cpus = host.isolation(source).cpus
+        if source == "partition":  # From Linux 6.12 their list also has the CPUs of isolcpus=.
+            cpus -= host.cpus(f"{CPU_DIR}/isolated")
         if missed := cpus - isolated:
             yield Finding(
                 f"{source.replace('_', '-')}-differs",
@@ -75,13 +83,14 @@ def isolation(host: Host, sources: list[Isolation], isolated: Cpus) -> Iterator[
                 "ocishim takes them for housekeeping CPUs, and may send execs there.",
                 f"Run ocishim install --isolated-from {','.join([*names, source])}.",
             )
-        elif source == "isolcpus" and cpus and isolated - cpus:
+        elif source == "isolcpus" and cpus and (rest := isolated - cpus - boot.unbalanced(host)):
             yield Finding(
                 "isolcpus-differs",
                 WARNING,
-                f"isolcpus leaves out the isolated CPU {render(isolated - cpus)}",
-                "Outside a partition, the scheduler may move a temporary exec there.",
+                f"isolcpus leaves out the isolated CPU {render(rest)}",
+                "The scheduler may move a temporary exec there.",
                 "Give both the same list, or run ocishim install --isolated-from isolcpus.",
+                BOOT,
             )
 
 
@@ -99,6 +108,7 @@ def fairness(host: Host) -> Iterator[Finding]:
             "Containers of equal weight whose execs share a CPU can get very unequal parts of it.",
             "Use 5.13 or later, or check that your kernel has the backport of "
             "'sched/fair: Fix unfairness caused by missing load decay'.",
+            BOOT,
         )
 
 

@@ -12,7 +12,7 @@ from .. import doctor
 from ..core import argv
 from ..cpulist import NO_CPUS, render
 from ..doctor import containers
-from ..doctor.finding import NOTE, Finding
+from ..doctor.finding import NOTE, SEVERITIES, Finding
 from ..doctor.handlers import Configs
 from ..engines import crio
 from ..engines.containerd.distributions import Setup
@@ -80,11 +80,12 @@ class Summary:
 
     def _examine(self, node: Inventory) -> None:
         found = doctor.examine(node, Configs(self._setup(), crio.DEFAULT_PATH))
-        worst = next((one for one in found if one.severity != NOTE), None)
-        # A count that grows, as of interrupts, is no reason to write the status again.
+        grave = (one for one in found if one.severity != NOTE)
+        worst = min(grave, key=lambda one: SEVERITIES.index(one.severity), default=None)
+        # A count that grows, as of execs, is no reason to write the status again.
         if _gist(worst) != _gist(self._worst):
             self._worst = worst
 
 
 def _gist(finding: Finding | None) -> str:
-    return re.sub(r"\d+ (times|exec\(s\))|the last at [\d :-]+", "", str(finding))
+    return re.sub(r"\d+ exec\(s\)|the last at [\d :-]+", "", str(finding))

@@ -131,12 +131,18 @@ def read(host: Host) -> Iterator[Interrupt]:
     """Yield those that a device's driver has asked for, whether or not they have fired."""
     # With a column for each CPU, it may be over the limit of `files.read`.
     with suppress(OSError), open(f"{host.sysroot}/proc/interrupts", errors="replace") as lines:
-        columns = len(next(lines, "").split())
+        cpus = [int(name[3:]) for name in next(lines, "").split() if name[3:].isdecimal()]
         for line in lines:
             number, _, rest = line.strip().partition(":")
-            words = "".join(rest.split(None, columns)[columns:]).split()
-            if number.isdigit() and words and not _is_cpus_own(words):
-                yield _interrupt(host, number, words[-1])
+            counts = rest.split()
+            words = counts[len(cpus) :]
+            if not number.isdigit() or not words or _is_cpus_own(words):
+                continue
+            one = _interrupt(host, number, words[-1])
+            if not one.allowed:  # An archive without /proc/irq shows where it has fired.
+                fired = frozenset(cpu for cpu, count in zip(cpus, counts) if count != "0")
+                one = one._replace(allowed=fired)
+            yield one
 
 
 def _interrupt(host: Host, number: str, name: str) -> Interrupt:

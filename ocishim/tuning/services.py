@@ -1,9 +1,10 @@
-"""What systemd and the kubelet do with the CPUs."""
+"""What systemd, the kubelet and tuned do with the CPUs."""
 
 from __future__ import annotations
 
 from ..cpulist import render
-from ..engines import kubelet
+from ..engines import kubelet, tuned
+from ..node import procfs
 from ..node.host import Host
 from .setting import BOOT, RESTART, Difference, Setting
 from .split import Split
@@ -67,6 +68,26 @@ class KubeletReserved(Setting):
             problem,
             f"Drain the node, set {kubelet_lines(split)[1]} in the kubelet's config, "
             f"remove {checkpoint}, and restart the kubelet.",
+        )
+
+
+class StockProfile(Setting):
+    id = "tuned-moves-threads"
+    why = (
+        "Whenever tuned starts, and as threads are born, it takes those of containers off the "
+        "CPUs that they have pinned themselves to, if their cpuset has a housekeeping CPU."
+    )
+
+    def check(self, host: Host, split: Split) -> Difference | None:
+        active = tuned.active(host)
+        if not any(map(tuned.moves_threads, tuned.merge(host, active).schedulers().values())):
+            return None
+        if not host.sysroot and not procfs.called("tuned"):  # A sosreport may have no processes.
+            return None
+        return Difference(
+            f"tuned's profile {' '.join(active)} moves threads off its isolated_cores",
+            f"Run `ocishim configure tuned --write && tuned-adm profile {tuned.NAME}`; "
+            "that profile builds on this one, and moves no thread.",
         )
 
 

@@ -74,7 +74,8 @@ class Mask(Setting):
         return Difference(problem, f"Run `{'; '.join(fixes)}`.")
 
     def profile(self, host: Host, split: Split) -> list[ProfileLine]:
-        return [profile_line(self.pattern, self._text(split.housekeeping))]
+        text = self._text(split.housekeeping)
+        return [profile_line(path, text) for path in paths(host, self.pattern)]
 
     def wrong(self, host: Host, split: Split) -> Iterator[tuple[str, Cpus]]:
         for path in paths(host, self.pattern):
@@ -99,21 +100,28 @@ class Value(Setting):
     wanted: str
     fine: str  # A regular expression for the values that need no change.
     option: str = NODE_WIDE
+    only_with: str = ""  # A file without which it has no effect.
 
     def check(self, host: Host, split: Split) -> Difference | None:
         values = {path: _chosen(host.fixed(path)) for path in self._paths(host, split)}
         wrong = [path for path, value in values.items() if not re.fullmatch(self.fine, value)]
         if not wrong:
             return None
-        problem = f"{wrong[0]} is {printable(values[wrong[0]], 32)}"
-        fix = f"Run `echo {self.wanted} > {wrong[0]}`"
-        return Difference(problem, fix + (", and so for each isolated CPU." if wrong[1:] else "."))
+        problem = f"{self.id} is {printable(values[wrong[0]], 32)}"
+        write = f"echo {self.wanted} > {self.pattern.format(cpu='$n')}"
+        if "{cpu}" in self.pattern:
+            spans = (span.partition("-") for span in render(split.isolated).split(","))
+            cpus = " ".join(f"$(seq {low} {high})" if high else low for low, _, high in spans)
+            write = f"for n in {cpus}; do {write}; done"
+        return Difference(problem, f"Run `{write}`.")
 
     def profile(self, host: Host, split: Split) -> list[ProfileLine]:
         return [profile_line(path, self.wanted) for path in self._paths(host, split)]
 
     def _paths(self, host: Host, split: Split) -> list[str]:
-        named = dict.fromkeys(self.pattern.format(cpu=cpu) for cpu in sorted(split.isolated))
+        needed = self.only_with or self.pattern
+        cpus = (cpu for cpu in sorted(split.isolated) if host.has(needed.format(cpu=cpu)))
+        named = dict.fromkeys(self.pattern.format(cpu=cpu) for cpu in cpus)
         return [path for path in named if host.fixed(path)]
 
 

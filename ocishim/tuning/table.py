@@ -1,7 +1,7 @@
 """Every setting, once. `doctor`, the profile for tuned and `watch`'s advice come from here."""
 
 from ..node.host import CPU_DIR
-from . import boot, interrupts, services
+from . import boot, interrupts, services, tradeoffs
 from .setting import POWER, Mask, Setting, Value
 
 IRQ_AFFINITIES = interrupts.Affinities()
@@ -12,6 +12,9 @@ DOMAINS = boot.Domains()
 CLOCK = boot.StableClock()
 SYSTEMD = services.SystemdAffinity()
 KUBELET_POLICY = services.KubeletPolicy()
+KUBELET_RESERVED = services.KubeletReserved()
+WHOLE_CORES = boot.WholeCores()
+RELIEF = tradeoffs.Relief()
 WORKQUEUES = Mask(
     "workqueue-on-isolated",
     "the work of unbound workqueues",
@@ -32,21 +35,21 @@ PACKET_STEERING = interrupts.PacketSteering(
     "/sys/class/net/*/queues/rx-*/rps_cpus",
 )
 STAT_INTERVAL = Value(
-    "stat-interval",
+    "vm.stat_interval",
     "A longer vm.stat_interval means fewer runs of a worker, and older memory statistics.",
     "/proc/sys/vm/stat_interval",
     "60",
     fine=r"[6-9]\d|\d{3,}",
 )
 NUMA_BALANCING = Value(
-    "numa-balancing",
+    "kernel.numa_balancing",
     "NUMA balancing makes a task fault on its own pages, and moves them closer to it.",
     "/proc/sys/kernel/numa_balancing",
     "0",
     fine="0",
 )
 HUGE_PAGES = Value(
-    "transparent-hugepages",
+    "transparent_hugepage",
     "khugepaged interrupts every CPU as it makes huge pages, which speed other programs up.",
     "/sys/kernel/mm/transparent_hugepage/enabled",
     "never",
@@ -65,21 +68,24 @@ SETTINGS: tuple[Setting, ...] = (
     WORKQUEUES,
     WATCHDOG,
     PACKET_STEERING,
+    services.StockProfile(),
     IRQBALANCE,
     KUBELET_POLICY,
-    services.KubeletReserved(),
-    boot.WholeCores(),
+    KUBELET_RESERVED,
+    WHOLE_CORES,
     TICK,
     DOMAINS,
     MANAGED_IRQS,
     SYSTEMD,
     CLOCK,
+    RELIEF,
+    tradeoffs.TimerMigration(),
     STAT_INTERVAL,
     NUMA_BALANCING,
     HUGE_PAGES,
     PAGE_MERGING,
     Value(
-        "governor",
+        "scaling_governor",
         "A CPU that changes its frequency answers less evenly, and uses less power.",
         CPU_DIR + "/cpu{cpu}/cpufreq/scaling_governor",
         "performance",
@@ -87,11 +93,12 @@ SETTINGS: tuple[Setting, ...] = (
         option=POWER,
     ),
     Value(
-        "resume-latency",
+        "pm_qos_resume_latency_us",
         "A CPU in a deep idle state wakes late, and uses less power.",
         CPU_DIR + "/cpu{cpu}/power/pm_qos_resume_latency_us",
         "n/a",  # It allows no latency at all, while 0 allows any.
         fine=r"n/a|[1-9]",
+        only_with=CPU_DIR + "/cpu{cpu}/cpuidle/state1/latency",
         option=POWER,
     ),
 )

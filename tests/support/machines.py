@@ -46,3 +46,4 @@ WATCHED = Machine(
 )
 CAUSES = replace(ONE_MACHINE, cmdline=f"{SMALL} transparent_hugepage=never", modules=("msr",))
 OLD_CAUSES = replace(CAUSES, kernel="6.1", cgroup=1)
+UNTUNED = replace(ONE_MACHINE, cmdline="nohz_full=2-3")

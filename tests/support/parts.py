@@ -33,6 +33,7 @@ FIRST_RELEASE = "47f16b2"  # Format 1.
 LAST_RELEASE = "e28502a"  # Format 2.
 PODMAN_5 = CACHE / "podman-5/bin/podman"
 WORKLOADS = CACHE / "workloads"
+TUNED = CACHE / "tuned"
 KUBERNETES = CACHE / "kubernetes/bin"
 CHART = CHECKOUT / "examples/helm/ocishim"
 PROMETHEUS = CACHE / "prometheus/usr/bin"

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from ocishim.core.request import EXEC_CPUS, PATTERNS, TRANSITION
+from ocishim.node.host import Host
 
 from ..support.bed import annotations, ocishim
 from ..support.stubs import script
@@ -20,16 +21,20 @@ class Node(Sysroot):
 
     def __init__(self, path, launcher):
         super().__init__(path)
-        self.cpu_file("nohz_full", "4-7")
+        self.boot("nohz_full=4-7 isolcpus=4-7", "4-7", "4-7")
         shutil.copy(launcher, self.write(LAUNCHER, ""))
         self.containerd(PATTERNS)
         self.write("var/lib/kubelet/config.yaml", "")
         self.container("definitive")
         self.write("sys/fs/cgroup/pod/c/cpu.max", "max 100000")
 
-    def boot(self, cmdline, in_force):
+    def boot(self, cmdline, nohz_full, isolated=""):
+        """The lists are what the kernel has in force. One with no `nohz_full` lacks the option."""
         self.write("proc/cmdline", cmdline)
-        self.cpu_file("nohz_full", in_force)
+        self.cpu_file("isolated", isolated)
+        self.cpu_file("nohz_full", nohz_full or "")
+        if nohz_full is None:
+            (self.path / "sys/devices/system/cpu/nohz_full").unlink()
 
     def kernel(self, release):
         self.write("proc/sys/kernel/osrelease", release)
@@ -62,7 +67,8 @@ class Node(Sysroot):
         header = " ".join(f"CPU{number}" for number in range(8))
         rows = [header, f" 24: {counts} {source}", f"LOC: {'9 ' * 8} Local timer"]
         self.write("proc/interrupts", "\n".join(rows))
-        self.write("proc/irq/24/effective_affinity_list", affinity)
+        self.write("proc/irq/24/effective_affinity_list", str(cpu))
+        self.write("proc/irq/24/smp_affinity_list", affinity)
 
     def kubelet(self, offer, config):
         self.edit_launcher('"shared_cpus": ""', f'"shared_cpus": "{offer}"')
@@ -99,8 +105,8 @@ FIRES = [
     ("nohz-full-missing", "error", lambda n: n.boot("quiet", "(null)")),
     ("nohz-full-rejected", "error", lambda n: n.boot("nohz_full=4-8", "")),
     ("nohz-full-not-in-force", "warning", lambda n: n.cpu_file("nohz_full", "")),
-    ("isolcpus-differs", "warning", lambda n: n.boot("nohz_full=4-7 isolcpus=2-7", "4-7")),
-    ("isolcpus-differs", "warning", lambda n: n.boot("nohz_full=4-7 isolcpus=5", "4-7")),
+    ("isolcpus-differs", "warning", lambda n: n.boot("nohz_full=4-7 isolcpus=2-7", "4-7", "2-7")),
+    ("isolcpus-differs", "warning", lambda n: n.boot("nohz_full=4-7 isolcpus=5", "4-7", "5")),
     ("partition-differs", "warning", lambda n: n.write("sys/fs/cgroup/cpuset.cpus.isolated", "3")),
     ("cfs-unfairness", "warning", lambda n: n.kernel("4.8.0")),
     ("cfs-unfairness", "warning", lambda n: n.kernel("5.12.3")),
@@ -115,8 +121,7 @@ FIRES = [
     ("annotation-not-passed", "warning", lambda n: n.containerd(["*"])),
     ("containerd-no-handler", "warning", lambda n: n.containerd([], binary="runc")),
     ("containerd-unreadable", "warning", lambda n: n.write("etc/rt/a.toml", "[")),
-    ("offer-not-reserved", "warning", lambda n: n.kubelet("1-2", 'reservedSystemCPUs: "0-1"')),
-    ("offer-not-reserved", "warning", lambda n: n.kubelet("1", "# reservedSystemCPUs: 0-1")),
+    ("offer-not-reserved", "warning", lambda n: n.kubelet("3-4", 'reservedSystemCPUs: "0-3"')),
     ("bad-annotation", "error", lambda n: n.container("sometimes")),
     ("cfs-quota", "warning", lambda n: n.write("sys/fs/cgroup/pod/c/cpu.max", "400000 100000")),
     ("cfs-quota", "warning", lambda n: n.write("sys/fs/cgroup/pod/cpu.max", "400000 100000")),
@@ -130,17 +135,19 @@ FIRES = [
     ("shared-cpus-missing", "warning", lambda n: n.container("definitive", "shared")),
     ("irq-on-isolated", "warning", lambda n: n.interrupt(cpu=5, affinity="5")),
     ("irq-on-isolated", "warning", lambda n: n.interrupt(5, "5", "GICv3  33 Level     uart-pl011")),
+    ("irq-on-isolated", "warning", lambda n: n.interrupt(cpu=None, affinity="0-7")),
     ("isolcpus-rejected", "warning", lambda n: n.boot("nohz_full=4-7 isolcpus=4-9", "4-7")),
 ]
 QUIET = {
     "healthy": lambda n: None,
-    "offer reserved": lambda n: n.kubelet("1", "a: b\r\nreservedSystemCPUs: 0,1 # Mine.\r"),
-    "offer reserved in JSON": lambda n: n.kubelet("1", '{"a": 1, "reservedSystemCPUs": "0-1"}'),
+    "offer reserved": lambda n: n.kubelet("1", "a: b\r\nreservedSystemCPUs: 0,1-3 # Mine.\r"),
+    "offer reserved in JSON": lambda n: n.kubelet("1", '{"a": 1, "reservedSystemCPUs": "0-3"}'),
     "arm64's timer": lambda n: n.interrupt(5, "0-7", "GICv3  27 Level     arch_timer"),
     "arm64's counters": lambda n: n.interrupt(5, "0-7", "GICv3  23 Level     arm-pmu"),
     "arm64's guest timer": lambda n: n.interrupt(5, "0-7", "GICv3  30 Level     kvm guest ptimer"),
-    "isolcpus for interrupts": lambda n: n.boot("nohz_full=4-7 isolcpus=managed_irq,2-7", "4-7"),
-    "boot CPU kept back": lambda n: n.boot("nohz_full=0,4-7", "4-7"),
+    "isolcpus for interrupts": lambda n: n.boot(
+        "nohz_full=4-7 isolcpus=managed_irq,2-7 isolcpus=4-7", "4-7", "4-7"
+    ),
     "partition inside": lambda n: n.write("sys/fs/cgroup/cpuset.cpus.isolated", "4-5"),
     "before the unfairness": lambda n: n.kernel("4.7.10"),
     "after the unfairness": lambda n: n.kernel("5.13.0"),
@@ -151,8 +158,8 @@ QUIET = {
         n.container("definitive", cpus="3-7"),
         n.thread(3, policy=0),
     ),
-    "interrupt elsewhere": lambda n: n.interrupt(cpu=1, affinity="0-7"),
-    "interrupt moved away": lambda n: n.interrupt(cpu=5, affinity="1"),
+    "interrupt elsewhere": lambda n: n.interrupt(cpu=1, affinity="0-3"),
+    "interrupt moved, and not fired since": lambda n: n.interrupt(cpu=5, affinity="1"),
     "the kubelet's pool": lambda n: n.container(None, cpus="0-5", cgroup="burstable/pod/c"),
     "kernel thread": lambda n: n.thread(cpu=4, flags=0x200000),
     "quota, not placed": lambda n: (
@@ -178,12 +185,12 @@ def test_quiet(node, case):
 
 
 def test_isolcpus_alone_names_the_fix_and_the_fix_works(node):
-    node.boot("isolcpus=4-7", "")
+    node.boot("isolcpus=4-7", "", "4-7")
     report = node.doctor()
     assert not report["ok"]
     assert any("--isolated-from nohz_full,isolcpus" in f["mend"] for f in report["findings"])
     node.edit_launcher('"nohz_full"', '"nohz_full,isolcpus"')
-    assert node.findings() == {}
+    assert node.findings() == {"tick-on-isolated": "warning"}
 
 
 @pytest.mark.parametrize(
@@ -197,10 +204,9 @@ def test_isolcpus_alone_names_the_fix_and_the_fix_works(node):
     ],
 )
 def test_the_promise(node, cmdline, release, words):
-    node.boot(cmdline, "4-7")
+    node.boot(cmdline, "4-7", "4-7" if words == "In both modes" else "")
     node.kernel(release)
-    (finding,) = node.doctor()["findings"]
-    assert (finding["id"], words in finding["consequence"]) == ("promise", True)
+    assert words in finding(node, "promise")["consequence"]
 
 
 def test_the_promise_of_a_runc_that_does_not_clone_into_the_cgroup(node):
@@ -208,6 +214,45 @@ def test_the_promise_of_a_runc_that_does_not_clone_into_the_cgroup(node):
     node.kernel("6.1.0")
     node.edit_launcher("runc 1.4.2", "runc 1.3.6")
     assert "short window" in finding(node, "promise")["consequence"]
+
+
+def test_a_kernel_that_can_not_stop_the_tick_drops_isolcpus_with_the_flag_nohz(node):
+    node.boot("isolcpus=nohz,domain,3-7", None)
+    node.edit_launcher('"nohz_full"', '"isolcpus"')
+    assert node.findings() == {"isolcpus-rejected": "warning", "tick-on-isolated": "warning"}
+    assert "CONFIG_NO_HZ_FULL" in finding(node, "isolcpus-rejected")["mend"]
+    assert "In both modes" not in finding(node, "promise")["consequence"]
+
+
+def test_an_isolcpus_that_contradicts_nohz_full_isolates_nothing(node):
+    node.boot("nohz_full=4-7 isolcpus=nohz,domain,3-7", "4-7")
+    node.kernel("6.1.0")
+    assert node.findings() == {"isolcpus-rejected": "warning"}
+    assert "all of its start-up" in finding(node, "promise")["consequence"]
+    assert not Host(str(node.path)).isolation("isolcpus").cpus  # So CPU 3 may be offered.
+
+
+def test_the_boot_list_in_the_partitions_summary_is_no_partition(node):
+    node.boot("nohz_full=4-7 isolcpus=2-7", "4-7", "2-7")
+    node.write("sys/fs/cgroup/cpuset.cpus.isolated", "2-7")
+    assert node.findings() == {"isolcpus-differs": "warning"}
+
+
+def test_a_list_that_leaves_housekeeping_to_absent_cpus_keeps_the_boot_cpu(node):
+    node.cpu_file("possible", "0-15")
+    node.boot("nohz_full=0-7 isolcpus=0-7", "1-7", "1-7")
+    assert (node.doctor()["isolated"], node.findings()) == ("1-7", {})
+
+
+def test_the_boot_cpu_keeps_its_tick(node):
+    node.boot("nohz_full=0,4-7 isolcpus=0,4-7", "4-7", "0,4-7")
+    assert node.findings() == {"tick-on-isolated": "warning"}
+    assert "Leave CPU 0 to housekeeping" in finding(node, "tick-on-isolated")["mend"]
+
+
+def test_a_kubelet_with_no_reserved_cpus(node):
+    node.kubelet("1", "# reservedSystemCPUs: 0-3")
+    assert node.findings() == {"offer-not-reserved": "warning", "kubelet-reserved": "warning"}
 
 
 def finding(node, id):
@@ -227,7 +272,10 @@ def test_a_node_with_no_boot_flag_and_the_fix(node, cmdline, key, cpus):
     assert "--housekeeping" in finding(node, "nohz-full-missing")["mend"]
     node.edit_launcher(f'"{key}": ""', f'"{key}": "{cpus}"')
     node.edit_launcher('"nohz_full"', '""')
-    assert (node.findings(), node.doctor()["isolated"]) == ({}, "4-7")
+    assert node.findings() == {"tick-on-isolated": "warning", "balanced-isolated": "warning"}
+    assert node.doctor()["isolated"] == "4-7"
+    line = "nohz_full=4-7 isolcpus=domain,managed_irq,4-7 irqaffinity=0-3"
+    assert line in ocishim("doctor", "--sysroot", node).stdout.splitlines()
     for what in (["c"], ["--cpuset", "5-7"]):
         report = json.loads(ocishim("explain", "--json", "--sysroot", node, *what).stdout)
         assert (report["isolated"], report["sources"][0]["origin"]) == ("4-7", f"--{key}")

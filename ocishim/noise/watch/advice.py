@@ -5,10 +5,9 @@ from __future__ import annotations
 import re
 import time
 
-from ...core import kernels
 from ...core.request import EXEC_CPUS
 from ...cpulist import render
-from ...node import cgroup, load
+from ...node import cgroup
 from ...node.host import Host
 from ...tuning import interrupts, table
 from ...tuning.setting import Setting
@@ -60,7 +59,7 @@ class Advice:
                 cpu, Sender(who.name, pid, who.label, who.unit)
             )
         if who == IDLE:
-            return self._drop_quota(cpu) or self._end_throttling(cpu)
+            return self._drop_quota(cpu) or table.RELIEF.end_throttling(self._host, cpu)
         if sender and sender.is_kernel and sender.name in _BY_SENDER:
             return self._set(_BY_SENDER[sender.name])
         if setting := _BY_FUNCTION.get(who.function) or _BY_REASON.get(who.reason):
@@ -74,18 +73,7 @@ class Advice:
         """A thread that belongs to one CPU can't be moved, so the loop there must give way."""
         if who.kind != KTHREAD:
             return self.fix(cpu, who, pid, None)
-        host, server = Host(), f"{load.DEBUG_DIR}/fair_server/cpu{cpu}/runtime"
-        ways = "Have the loop on that CPU sleep now and then"
-        ways += "" if load.has_stalld(host) else ", or run stalld"
-        if host.fixed(server) == "0":
-            return f"{ways}; or turn the fair server on, which takes up to 5%: " + (
-                f"`echo 50000000 > {server}`."
-            )
-        if not load.relief(host, cpu) and not kernels.may_have_fair_server(host.release()):
-            return f"{ways}; or throttle it, which takes 5%: " + (
-                "`echo 950000 > /proc/sys/kernel/sched_rt_runtime_us`."
-            )
-        return f"{ways}."
+        return table.RELIEF.turn_on(Host(), cpu)
 
     def _set(self, setting: Setting) -> str:
         if setting.id not in self._fixes:
@@ -162,11 +150,3 @@ class Advice:
         if not owner or not cgroup.with_quota(self._host, owner.cpu_dir):
             return ""
         return f"Drop the CPU quota of {owner.label}; its cpuset is limit enough."
-
-    def _end_throttling(self, cpu: int) -> str:
-        if load.relief(self._host, cpu) != load.THROTTLING:
-            return ""
-        return (
-            "If it is a real-time loop, see the note rt-throttling of ocishim doctor; "
-            "for a slow wake-up, its note power."
-        )

@@ -1,0 +1,213 @@
+"""The audit and the profile for tuned, on a sysroot."""
+
+import json
+import re
+
+import pytest
+
+from ocishim.engines import tuned
+from ocishim.node.host import Host
+from ocishim.tuning import table
+
+from ..support.bed import ocishim, run
+from ..support.sysroot import Sysroot
+
+LINE = "nohz_full=4-7 isolcpus=domain,managed_irq,4-7 irqaffinity=0-3"
+CPU = "sys/devices/system/cpu"
+QUIET = {
+    f"{CPU}/nohz_full": "4-7",
+    f"{CPU}/isolated": "4-7",
+    "proc/interrupts": "CPU0\n24: 0 PCI-MSIX 1-edge eth0-rx\n25: 0 PCI-MSIX 2-edge nvme0q2",
+    "proc/irq/24/smp_affinity_list": "0-3",
+    "proc/irq/25/smp_affinity_list": "2-5",
+    "proc/irq/default_smp_affinity": "00000000,0000000f",
+    "proc/sys/kernel/watchdog_cpumask": "0-3",
+    "proc/sys/kernel/timer_migration": "1",
+    "proc/sys/vm/stat_interval": "120",
+    "proc/1/comm": "systemd",
+    "proc/1/status": "Name:\tsystemd\nCpus_allowed_list:\t0-3",
+    "proc/2/comm": "irqbalance",
+    "sys/devices/virtual/workqueue/cpumask": "0f",
+    "sys/class/net/eth0/queues/rx-0/rps_cpus": "00",
+    "sys/kernel/mm/transparent_hugepage/enabled": "always madvise [never]",
+    "sys/devices/system/clocksource/clocksource0/current_clocksource": "tsc",
+    f"{CPU}/cpu4/cpufreq/scaling_governor": "performance",
+    f"{CPU}/cpu4/power/pm_qos_resume_latency_us": "0",
+    "var/lib/kubelet/cpu_manager_state": '{"policyName":"static"}',
+    "var/lib/kubelet/config.yaml": "reservedSystemCPUs: 0-3",
+}
+STOCK = (
+    "[main]\ninclude=plain\n[scheduler] # Its own.\nisolated_cores=${cores}\nps_blacklist=.*pmd.*"
+)
+WITH_TUNED = {
+    "etc/tuned/tuned-main.conf": "daemon = 1",
+    "usr/lib/tuned/plain/tuned.conf": "[main]\nsummary=Plain",
+    "usr/lib/tuned/stock/tuned.conf": STOCK,
+    "etc/tuned/active_profile": "plain",
+}
+NOISY = [
+    ("irq-on-isolated", {"proc/irq/24/smp_affinity_list": "0-7"}),
+    ("irq-default", {"proc/irq/default_smp_affinity": "ff"}),
+    ("workqueue-on-isolated", {"sys/devices/virtual/workqueue/cpumask": "f0"}),
+    ("watchdog-on-isolated", {"proc/sys/kernel/watchdog_cpumask": "0-7"}),
+    ("rps-on-isolated", {"sys/class/net/eth0/queues/rx-0/rps_cpus": "32"}),
+    ("tuned-moves-threads", {**WITH_TUNED, "etc/tuned/active_profile": "stock"}),
+    ("irqbalance", {"etc/sysconfig/irqbalance": '#\r\nIRQBALANCE_BANNED_CPULIST="1,4"\r'}),
+    ("irqbalance", {"proc/2/environ": "A=b\0IRQBALANCE_BANNED_CPUS=00000030\0"}),
+    ("kubelet-policy", {"var/lib/kubelet/cpu_manager_state": '{"policyName":"none"}'}),
+    ("kubelet-reserved", {"var/lib/kubelet/config.yaml": "reservedSystemCPUs: 0-4"}),
+    ("kubelet-reserved", {"var/lib/kubelet/config.yaml": "reservedSystemCPUs: 0-1"}),
+    ("core-split", {f"{CPU}/cpu{cpu}/topology/thread_siblings_list": "1,5" for cpu in (1, 5)}),
+    ("balanced-isolated", {f"{CPU}/isolated": "", "proc/cmdline": LINE.replace("domain,", "")}),
+    ("managed-irq-on-isolated", {"proc/cmdline": "nohz_full=4-7 isolcpus=4-7"}),
+    ("systemd-affinity", {"proc/1/status": "Cpus_allowed_list:\t0-7"}),
+    ("clock-unstable", {"sys/devices/system/clocksource/clocksource0/current_clocksource": "hpet"}),
+    ("rt-throttling", {"proc/sys/kernel/sched_rt_runtime_us": "950000"}),
+    ("timer-migration", {"proc/sys/kernel/timer_migration": "0"}),
+    ("node-wide", {"proc/sys/vm/stat_interval": "1"}),
+    ("node-wide", {"sys/kernel/mm/transparent_hugepage/enabled": "always [madvise] never"}),
+    ("power", {f"{CPU}/cpu4/cpufreq/scaling_governor": "schedutil"}),
+    ("power", {f"{CPU}/cpu4/cpuidle/state1/latency": "2"}),
+]
+
+
+class Node(Sysroot):
+    def put(self, files):
+        for name, text in files.items():
+            self.write(name, text)
+
+    def findings(self):
+        """Return those that are not about ocishim's own set-up."""
+        report = json.loads(ocishim("doctor", "--sysroot", self, "--json", check=False).stdout)
+        return [one for one in report["findings"] if not one["id"].startswith("launcher")]
+
+    def configure(self, *args, **options):
+        return ocishim("configure", "tuned", "--sysroot", self, *args, **options)
+
+    def merged(self):
+        return tuned.merge(Host(str(self.path)), ["ocishim"])
+
+    def files(self):
+        return {path: path.is_file() and path.read_bytes() for path in self.path.rglob("*")}
+
+
+@pytest.fixture
+def node(tmp_path):
+    node = Node(tmp_path, cmdline=LINE)
+    node.put(QUIET)
+    return node
+
+
+def test_a_tuned_node_has_no_finding(node):
+    node.put(WITH_TUNED)
+    assert node.findings() == []
+
+
+def test_each_setting_has_a_case():
+    ids = {setting.option or setting.id for setting in table.SETTINGS}
+    assert ids - {id for id, _ in NOISY} == {"tick-on-isolated"}  # test_doctor.py has that.
+
+
+@pytest.mark.parametrize(("id", "files"), NOISY, ids=[id for id, _ in NOISY])
+def test_a_setting_fires_and_its_command_clears_it(node, id, files):
+    node.put(files)
+    (finding,) = node.findings()
+    assert finding["id"] == id and finding["consequence"]
+    assert finding["mend"] or finding["severity"] == "note"
+    for command in re.findall(r"`((?:echo|for) .*?)`", finding["mend"]):
+        run("sh", "-c", re.sub(r" /(proc|sys)/", rf" {node.path}/\1/", command), check=False)
+        assert node.findings() == []
+
+
+def test_findings_come_in_the_order_of_their_fixes(node):
+    for _, files in NOISY:
+        node.put(files)
+    found = [(one["severity"], one["stage"]) for one in node.findings()]
+    order = [("warning", "now"), ("warning", "restart"), ("warning", "boot"), ("note", "now")]
+    assert list(dict.fromkeys(found)) == order and found == sorted(found, key=order.index)
+    text = ocishim("doctor", "--sysroot", node, check=False).stdout
+    assert text.index("[kubelet-policy]") < text.index(f"\n{LINE}\n") < text.index("[core-split]")
+
+
+def test_a_devices_name_is_never_shell(node):
+    node.write("sys/class/net/a;id/queues/rx-0/rps_cpus", "f0")
+    assert ";id" not in json.dumps(node.findings()) + node.configure().stdout
+
+
+def test_the_printed_profile_can_be_saved_as_it_is(node):
+    before, result = node.files(), node.configure()
+    assert tuned.parse(result.stdout).keys() == {
+        "main",
+        "scheduler",
+        "ocishim_sysfs",
+        "ocishim_sysctl",
+    }
+    assert {LINE, 'reservedSystemCPUs: "0-3"', "CPUAffinity=0-3"} <= set(result.stderr.split("\n"))
+    assert "booted with these already" in result.stderr and node.files() == before
+    assert "and reboot" in node.configure("--housekeeping", "0-1").stderr
+
+
+@pytest.mark.parametrize(
+    ("flag", "words"), [("--node-wide", "vm.stat_interval=60"), ("--power", "governor=performance")]
+)
+def test_some_settings_are_there_only_on_request(node, flag, words):
+    assert words in node.configure(flag).stdout and words not in node.configure().stdout
+
+
+def test_the_profile_builds_on_the_active_one_and_moves_no_thread(node):
+    rules = "group.a=0:f:2:*:x\ngroup.b=0:f:2:3:^\\[ksoftirqd\ngroup.c=0:o:0:1:.*"
+    extra = f"[main]\n[more]\ntype=scheduler\nisolated_cores=4\n{rules}"
+    node.put({**WITH_TUNED, "etc/tuned/extra/tuned.conf": extra})
+    node.write("etc/tuned/active_profile", "stock extra")
+    assert "Next: tuned-adm profile ocishim" in node.configure("--write").stdout
+    merged = node.merged()
+    assert merged.names == ["plain", "stock", "extra", "ocishim"]
+    assert not any(map(tuned.moves_threads, merged.schedulers().values()))
+    assert [key for key in merged.units["more"] if "group" in key] == ["group.a", "group.b"]
+
+    node.write("etc/tuned/active_profile", "ocishim")
+    assert "Nothing is changed" in node.configure("--write").stdout and node.findings() == []
+    assert "systemctl restart tuned" in node.configure("--write", "--node-wide").stdout
+    assert node.merged().names == merged.names
+
+
+@pytest.mark.parametrize(
+    ("files", "folder"),
+    [
+        ({}, "etc/tuned"),
+        ({"usr/lib/tuned/profiles/plain/tuned.conf": ""}, "etc/tuned/profiles"),
+        ({"etc/tuned/tuned-main.conf": "profile_dirs = /usr/lib/tuned, /opt/p/\r"}, "opt/p"),
+    ],
+)
+def test_it_is_written_where_this_tuned_looks_and_undone(node, files, folder):
+    node.put({**WITH_TUNED, **files, f"{folder}/other/tuned.conf": ""})
+    before = node.files()
+    node.configure("--write", "--dry-run")
+    assert node.files() == before
+    node.configure("--write")
+    assert (node.path / folder / "ocishim/tuned.conf").read_text() == node.configure().stdout
+    node.write("etc/tuned/active_profile", "ocishim")
+    assert "run tuned-adm profile plain first" in node.configure("--undo", check=False).stderr
+    node.write("etc/tuned/active_profile", "plain")
+    node.configure("--undo")
+    assert node.files() == before
+
+
+@pytest.mark.parametrize(
+    ("files", "args", "words"),
+    [
+        ({}, ["--write"], "no tuned"),
+        ({**WITH_TUNED, "etc/tuned/ocishim/tuned.conf": "[main]"}, ["--write"], "not written by"),
+        ({**WITH_TUNED, "etc/tuned/ocishim/tuned.conf": "[main]"}, ["--undo"], "not written by"),
+        ({}, ["--isolated", "0-3"], "CPU 0 keeps the time"),
+        ({}, ["--isolated", "4-9"], "no CPU 8-9"),
+        ({}, ["--housekeeping", "0-7"], "no online CPU"),
+        ({}, ["--isolated", "7-4"], "7-4"),
+        ({}, ["--default"], "not for tuned"),
+    ],
+)
+def test_refusals(node, files, args, words):
+    node.put(files)
+    before, result = node.files(), node.configure(*args, check=False)
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+    assert words in result.stderr and node.files() == before
