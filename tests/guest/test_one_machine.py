@@ -29,6 +29,8 @@ def test_the_walk_through(guest, engine):
     assert "warning" not in listed and listed.endswith("The transition can work here.\n")
     checks = re.findall(r" exec container=feed .* result=(\S+ cpus=\S+)", watched)
     assert (set(checks), "kind=task" in watched) == ({"placed cpus=1"}, False)
+    calls = re.findall(" intruder .* name=call_function.*", watched)
+    assert all(" function=" in line and " sender=" in line for line in calls)
     assert ("in feed" in verified, "PASS" in verified) == (True, True)
     assert (health, changed) == ("healthy", [])
 

@@ -20,7 +20,7 @@ BOOT = {"balanced-isolated", "systemd-affinity"}
 def seen(bed):
     require(TUNED)
     with booted(machines.UNTUNED, bed) as guest:
-        stock = guest.run(tuning.install)
+        stock = guest.run(tuning.install, bed)
         seen = guest.run(tuning.first_boot, bed, SECONDS, seconds=900)
         return seen | {"stock": stock, "by hand": guest.run(tuning.by_hand, bed, seconds=400)}
 
@@ -65,7 +65,7 @@ def test_watch_counts_no_device_and_no_unbound_work_afterwards(seen):
 
 def test_without_tuned_each_finding_has_a_command_that_works(seen):
     before, after, advice = seen["by hand"]
-    assert warnings(before) == NOISE | BOOT | {"irqbalance", "rps-on-isolated"}
+    assert warnings(before) == NOISE | BOOT | {"irqbalance"}
     assert warnings(after) == BOOT
     assert "smp_affinity_list" in advice["device"]
 

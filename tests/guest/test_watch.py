@@ -107,4 +107,5 @@ def test_the_deb(guest, bed, packages):
 
 def test_a_cpu_may_go_offline(guest, bed):
     report = guest.run(intruders.across_a_cpu_that_goes_offline, bed, seconds=300)
+    assert max(row["longest"] for row in report["intruders"] if row["cpu"] == 5) < 2
     assert rows(report, name="basename") == {(5, "host", None, None)}

@@ -40,7 +40,7 @@ tests:
           - exp_labels: {severity: warning, instance: n1, cpu: "4"}
             exp_annotations:
               summary: The kernel takes over 0.1% of CPU 4 of n1.
-              description: Run ocishim watch on the node, which gives the fix for each kind.
+              description: The metric ocishim_recent_intruder_seconds names the function and its sender, and the log of ocishim watch has the fix.
   - name: OcishimTaskHung
     interval: 1m
     input_series:

@@ -160,5 +160,7 @@ def test_watch_tells_an_owner_from_another_pod(node, pids):
 def test_watch_counts_an_exec_that_went_past_the_launcher_as_unplaced(node, pids):
     box = start(node, "crun 1.27", pids[0], **PLACED, qos="guaranteed", cpus="4-5")
     watch = watched(node)
-    results = [watch.result(watch.called(box.id, ""), True, through) for through in (True, False)]
+    results = [
+        watch.result(watch.called(box.id, ""), set(), 0, True, through) for through in (True, False)
+    ]
     assert (results, +watch.results) == (["placed", "unplaced"], {"placed": 1, "unplaced": 1})

@@ -108,8 +108,10 @@ def across_a_cpu_that_goes_offline(bed):
     with _pod(bed, "ran", "2-3", "definitive") as box:
         online.write_text("0")
         with watching(box, "--json", "--seconds", "900") as watch:
-            for state in "101":
+            for state in "10":
                 online.write_text(state)
+            time.sleep(5)
+            online.write_text("1")
             run(BUSYBOX, "taskset", "-c", "5", "/usr/bin/basename", "x")
             time.sleep(1)
             return watch.summary()

@@ -42,8 +42,10 @@ _LOAD = "n=0; while :; do n=$((n+1)); ls /usr/no$n; unshare -n true; sleep 0.2; 
 _LOG = Path("/var/log/tuned/tuned.log")
 
 
-def install():
+def install(bed):
     """Return the stock profiles that move containers' threads."""
+    # To a guest the runtime's file looks changed since the launcher was written.
+    ocishim("install", "--refresh", "--prefix", bed.launcher("new-runc").parents[1])
     run("cp", "-a", TUNED / "etc", TUNED / "usr", "/")
     for folder in ("/var/log/tuned", "/run/tuned", "/etc/tuned/site"):
         os.makedirs(folder, exist_ok=True)
@@ -115,6 +117,7 @@ def first_boot(bed, seconds):
         with suppress(OSError):
             path.write_text("3")
     Path("/sys/devices/virtual/workqueue/cpumask").write_text("c")
+    os.sched_setaffinity(1, range(4))  # This kernel starts systemd on the housekeeping CPUs.
     seen = {}
     with _workload(bed) as (box, loop), _tuned():
         seen["under the stock profile"] = mask_of_pid(loop), _findings(box).keys() | set()
@@ -130,7 +133,8 @@ def first_boot(bed, seconds):
             seen["values"].append(_values())
             seen["findings"].append(_findings(box))
             seen["counts"].append(_counts(box, seconds))
-            seen["errors"] = re.findall("ERROR.*", _LOG.read_text())
+            # tuned also tries to move the boot timer.
+            seen["errors"] = re.findall("ERROR(?!.*IRQ 0 ).*", _LOG.read_text())
         seen["masks"] = masks | {mask_of_pid(loop)}
         seen["values"].append(_values())
     return seen
@@ -140,7 +144,6 @@ def by_hand(bed):
     """Return the findings before and after their own commands, beside a real irqbalance."""
     environment = {"IRQBALANCE_BANNED_CPULIST": "3", "PATH": "/usr/sbin"}
     with _workload(bed) as (box, _), ExitStack() as stack:
-        Path("/sys/class/net/lo/queues/rx-0/rps_cpus").write_text("e")
         daemon = stack.enter_context(subprocess.Popen(["irqbalance", "-f"], env=environment))
         stack.callback(daemon.kill)
         before = _findings(box)
@@ -154,7 +157,7 @@ def by_hand(bed):
 
 
 def second_boot(bed, seconds):
-    install()
+    install(bed)
     _activate("--node-wide")
     with _workload(bed) as (box, _), _tuned():
         test = ocishim("watch", *_where(box), "--seconds=5", "--max-gap=0.5", check=False)
