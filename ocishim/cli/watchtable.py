@@ -143,15 +143,19 @@ class Table:
         tested = f" The limit was {_time(round(max_gap * 1e9))}, on CPU {cpus}." if cpus else ""
         if lines[1:]:
             lines = ["", "The worst gaps:", *lines[1:], ""]
-        return [*lines, *_wrap(f"{word}: {verdict.reason}.{tested}", width), *_wrap(UNSEEN, width)]
+        return [
+            *lines,
+            *_wrap(f"{word}: {verdict.reason}.{tested}", width),
+            *textwrap.wrap(UNSEEN, width),
+        ]
 
 
 def _gap(gap: Gap) -> str:
     parts = [
-        " ".join(filter(None, (_name(part.who), _whose(part.who), _time(part.ns))))
+        _name(part.who) + (f" ({whose})" if (whose := _whose(part.who)) else "")
         for part in gap.by_time()[:3]
     ]
-    return f"{_time(gap.ns)} on CPU {gap.cpu} at {clock(gap.start)[11:]}: {'; '.join(parts)}"
+    return f"{_time(gap.ns)} on CPU {gap.cpu} at {clock(gap.start)[11:]}: {', '.join(parts)}"
 
 
 def _histograms(gaps: dict[int, Histogram], room: int) -> list[str]:
@@ -187,6 +191,8 @@ def _name(who: Who) -> str:
 
 def _whose(who: Who) -> str:
     if sender := who.sender:
+        if sender.unit.startswith(f"{sender.name}."):
+            return sender.unit
         return " ".join(filter(None, (sender.name, str(sender.label) or sender.unit)))
     return str(who.label) or who.unit
 

@@ -40,6 +40,11 @@ class TestNewKernel:
             )
         assert rows_of(after, function, sender) == []
 
+    def test_a_tick_for_a_workers_sake_has_the_fix_of_that_work(self, reports):
+        work = row_of(reports[0], "refresh_vm_stats", "collectd")
+        assert row_of(reports[0], "tick_nohz_handler", "collectd")["mend"] == work["mend"]
+        assert rows_of(reports[2], "tick_nohz_handler", "collectd") == []
+
     def test_the_tick_has_its_reason(self, reports):
         assert row_of(reports[0], *FOUR[-1])["reason"] == "sched"
 

@@ -59,13 +59,14 @@ def _cost(one, log, page, seconds):
 
 
 def main(root, launcher, cpu, owner, seconds):
-    selection = Large(Path(launcher), root)
+    selection = Large(Path(launcher), root, frozenset([int(cpu)]))
     with ExitStack() as stack:
         (spare,) = stack.enter_context(watch.tracefs.instances("replay", [4]))
         one = stack.enter_context(watch.watching(selection, selection.scope(), 100_000))
         real = len(one.tracers.cpus._buffers)
         _enlarge(one.tracers.lives, spare, stack)
         buffers = _enlarge(one.tracers.cpus, spare, stack)
+        one.containers.owns = lambda *_: True
         running = {number: [(int(owner), "loop")] for number in one.scope.isolated}
         one.ledger.follow(time.monotonic_ns(), running)
         log = Log(one, Output(os.open(os.devnull, os.O_WRONLY)), None, as_json=False, seconds=0)

@@ -60,6 +60,8 @@ class Advice:
             )
         if who == IDLE:
             return self._drop_quota(cpu) or table.RELIEF.end_throttling(self._host, cpu)
+        if sender and sender.work:
+            who = who._replace(function=sender.work, reason="")
         if sender and sender.is_kernel and sender.name in _BY_SENDER:
             return self._set(_BY_SENDER[sender.name])
         if setting := _BY_FUNCTION.get(who.function) or _BY_REASON.get(who.reason):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -111,7 +112,7 @@ class Causes:
     def _asker(self, cpu: int, tid: int, flags: int, target: int) -> Sender | None:
         """Return the task that makes a request to `target`, or on whose behalf it is made."""
         if self._ledger.follows(cpu) and (running := self._ledger.kernel_work(cpu)):
-            sender = running.sender
+            sender = None if running.reason else running.sender  # A tick does anyone's chores.
             return self._names.sender(sender.pid, target) if sender and cpu != target else sender
         return self._names.sender(tid, target) if tid and not flags & _IN_INTERRUPT else None
 
@@ -230,6 +231,8 @@ class Causes:
 
     def _work_start(self, now: int, cpu: int, _: int, work: int, address: int) -> None:
         function = self._names.function(address)
+        if function == "wq_barrier_func":  # It only tells a waiter that the last item is done.
+            return
         queued, sender = self._works[cpu].pop(work, ("", None))
         self._ledger.work_started(now, cpu, function, sender if queued == function else None)
 
@@ -269,7 +272,8 @@ class Causes:
         # An intruder before one of the kernel's threads, and those before the owner's own.
         tid, one = min(runnable, key=lambda pair: (not pair[1], pair[1] and pair[1].kind != TASK))
         if one and one.source == "kworker":
-            return (one if one.function else self.with_waiting_work(one, cpu)).sender
+            worker = one if one.function else self.with_waiting_work(one, cpu)
+            return worker.sender and replace(worker.sender, work=worker.function or "work")
         return self._names.sender(tid, cpu)
 
 

@@ -26,6 +26,7 @@ PLACED, UNPLACED, REFUSED, DEADLINE = RESULTS = ("placed", "unplaced", "refused"
 _MARKS = {record.REFUSED: REFUSED, record.TIMED_OUT: DEADLINE}
 _GRACE_SECONDS = 5  # Events are read late, so one that has left keeps its name and CPUs a while.
 _MARK_SECONDS = 60
+_MOST_PATHS = 1024
 
 
 @dataclass(eq=False)
@@ -64,6 +65,7 @@ class Containers:
         self._inventory = inventory
         self._all: list[Watched] = []  # The newest first.
         self._by_leaf: dict[str, list[Watched]] = {}
+        self._by_path: dict[str, Watched | None] = {}
         self._is_first = True
 
     @property
@@ -79,14 +81,22 @@ class Containers:
         ]
 
     def owns(self, one: Watched, cpu: int) -> bool:
-        is_recent = one.owned.get(cpu, float("-inf")) > time.monotonic() - _GRACE_SECONDS
-        return self.owners.get(cpu) is one or is_recent
+        if self.owners.get(cpu) is one:
+            return True
+        return one.owned.get(cpu, float("-inf")) > time.monotonic() - _GRACE_SECONDS
 
     def cpus_of(self, one: Watched | None) -> Cpus:
         """Return those that it owns, or has just given up."""
         return frozenset(cpu for cpu in one.claim.cpus if self.owns(one, cpu)) if one else NO_CPUS
 
     def in_cgroup(self, path: str) -> Watched | None:
+        if path not in self._by_path:
+            if len(self._by_path) > _MOST_PATHS:
+                self._by_path.clear()
+            self._by_path[path] = self._find(path)
+        return self._by_path[path]
+
+    def _find(self, path: str) -> Watched | None:
         """In a cgroup namespace, paths start with `..` in place of their first names."""
         names = [name for name in path.split("/") if name not in ("", "..")]
         while names:
@@ -117,7 +127,7 @@ class Containers:
         for one in self._all:
             one.gone = 0.0 if one in found else one.gone or now
         self._all = [one for one in self._all if not one.gone or one.gone > now - _GRACE_SECONDS]
-        self._by_leaf = {}
+        self._by_leaf, self._by_path = {}, {}
         for one in self._all:
             self._by_leaf.setdefault(one.cpuset_dir.rpartition("/")[2], []).append(one)
             self._read_marks(one)

@@ -62,6 +62,7 @@ class Sender:
     unit: str = ""
     is_kernel: bool = False
     is_owner: bool = False  # Of the CPU that was asked.
+    work: str = ""  # For the tick: not it, but a worker was runnable there, with this function.
 
 
 class Who(NamedTuple):

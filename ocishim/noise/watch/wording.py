@@ -23,7 +23,7 @@ _DEEDS = {
     "hrtimer_wakeup": "slept with a timeout",
 }
 _TICK_REASONS = {
-    tick.SCHED: "of a second runnable task, a deadline task or a CFS quota",
+    tick.SCHED: "of a second task that is or just was runnable, a deadline task or a CFS quota",
     tick.POSIX_TIMER: "a timer or a limit on CPU time is set",
     tick.PERF_EVENTS: "a perf event samples by frequency, or is throttled",
     tick.CLOCK_UNSTABLE: "the scheduler's clock is unstable",
@@ -71,6 +71,9 @@ def subject(sender: Sender) -> str:
 def _of_tick(who: Who, sender: Sender | None) -> str:
     if not who.reason:
         return "The tick runs, and the kernel has not yet said why."
+    if sender and sender.work:
+        deed = _DEEDS.get(sender.work, f"asked for {sender.work}")
+        return f"{subject(sender)} {deed}, and the tick runs while a worker does that."
     if sender and who.reason == tick.SCHED:
         return f"{subject(sender)} gave this CPU a second task to run, so the tick runs."
     because = f"The tick runs because {_TICK_REASONS[who.reason]}."
