@@ -144,6 +144,13 @@ def test_the_metrics_are_closed_but_to_the_scraper():
     assert "--token-file=" not in text and "credentials" not in text
 
 
+def test_watch_has_a_memory_limit_and_may_name_the_kernels_functions():
+    documents = render("watch.enabled=true").stdout.split("\n---\n")
+    (pod,) = (one for one in documents if "--listen=" in one)
+    assert re.search(r"limits:\s+memory: 512Mi", pod) and "SYSLOG" in pod
+    assert "SYSLOG" not in render().stdout
+
+
 def test_the_operators_resources_are_optional():
     assert "monitoring.coreos.com" not in render("watch.enabled=true").stdout
     text = render("watch.enabled=true,watch.podMonitor=true,watch.alerts=true").stdout

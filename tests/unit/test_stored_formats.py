@@ -4,13 +4,15 @@ import json
 
 import pytest
 
+from ocishim.cli import configuretuned
 from ocishim.core import bundle
 from ocishim.core.resize import Change
 from ocishim.core.sharing import Sharing
 from ocishim.core.unshared import CAUSES
-from ocishim.engines import crio
+from ocishim.engines import crio, tuned
 from ocishim.engines.containerd import edit
 from ocishim.launchers import launcher
+from ocishim.node.host import Host
 from ocishim.shim import record
 
 LAUNCHER_1 = (
@@ -136,3 +138,23 @@ def test_files_of_our_own(tmp_path):
     text = "# `ocishim configure crio` rewrites this file. It is modelled on the handler runc.\n"
     config = crio.Config(tmp_path / "crio.conf", {tmp_path / "crio.conf.d/99-ocishim.conf": text})
     assert config.model_of("ocishim") == "runc"
+
+
+def test_who_left_a_containers_marks(tmp_path):
+    slots = ["5000 127 r", "", "7000 129 w"]
+    text = "".join(f"{slot:<31}\n" if slot else "\0" * 32 for slot in slots)
+    (tmp_path / "ocishim.signed").write_text(text)
+    assert record.marks_of(str(tmp_path), {129}, 0) == ["w"]
+    assert record.marks_of(str(tmp_path), {127, 129}, 6000) == ["w"]
+
+
+def test_our_profile_for_tuned(tmp_path):
+    (path := tmp_path / "etc/tuned/ocishim/tuned.conf").parent.mkdir(parents=True)
+    path.write_text(
+        "# Written by ocishim configure tuned, which replaces or removes it.\n"
+        "\n[main]\ninclude=site,powersave\n"
+    )
+    host = Host(str(tmp_path))
+    assert [change.path for change in configuretuned.removal(host)] == [path]
+    (tmp_path / "etc/tuned/active_profile").write_text("ocishim\n")
+    assert tuned.base(Host(str(tmp_path))) == ["site", "powersave"]
