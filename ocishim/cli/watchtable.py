@@ -120,8 +120,8 @@ class Table:
         execs = ", ".join(f"{count} {name}" for name, count in results.items() if count)
         lost = f"; {watch.lost} events lost" if watch.lost else ""
         goal = f" of {self._seconds:.0f}" if self._seconds else ""
-        status = f"Watched for {(watch.now - watch.start) / 1e9:.0f}{goal} s; "
-        status += f"execs: {execs or 'none'}{lost}"
+        seconds = min((watch.now - watch.start) / 1e9, self._seconds or float("inf"))
+        status = f"Watched for {seconds:.0f}{goal} s; execs: {execs or 'none'}{lost}"
         gaps = watch.gaps.histograms
         return Picture(status, cpu_map, rows, self._advise, self._hung, watch.busy, gaps)
 
