@@ -1,9 +1,12 @@
 """The checks of `ocishim doctor`. Each module yields findings about one part of a node."""
 
+from __future__ import annotations
+
 from ..inventory import Inventory
 from ..tuning.setting import STAGES
+from ..tuning.table import SETTINGS
 from . import containers, handlers, kernel, launchers, quiet, threads
-from .finding import NOTE, SEVERITIES, Finding
+from .finding import ERROR, NOTE, SEVERITIES, Finding
 
 
 def examine(node: Inventory, configs: handlers.Configs) -> list[Finding]:
@@ -28,6 +31,13 @@ def examine(node: Inventory, configs: handlers.Configs) -> list[Finding]:
         findings += containers.check(entry, node.owned(entry), seen)
     findings += map(containers.unreadable, node.unreadable)
     return sorted(dict.fromkeys(findings), key=_place)
+
+
+def worst(findings: list[Finding]) -> Finding | None:
+    """A container that is not protected matters more than a node that is not tuned."""
+    of_tuning = {setting.id for setting in SETTINGS}
+    grave = (one for one in findings if one.severity != NOTE)
+    return min(grave, key=lambda one: (one.severity != ERROR, one.id in of_tuning), default=None)
 
 
 def _place(one: Finding) -> tuple[bool, int, int]:

@@ -12,7 +12,7 @@ from .. import doctor
 from ..core import argv
 from ..cpulist import NO_CPUS, render
 from ..doctor import containers
-from ..doctor.finding import NOTE, SEVERITIES, Finding
+from ..doctor.finding import Finding
 from ..doctor.handlers import Configs
 from ..engines import crio
 from ..engines.containerd.distributions import Setup
@@ -79,9 +79,7 @@ class Summary:
         return fields, [one for one in exposed if one.pod and argv.is_id(one.namespace)]
 
     def _examine(self, node: Inventory) -> None:
-        found = doctor.examine(node, Configs(self._setup(), crio.DEFAULT_PATH))
-        grave = (one for one in found if one.severity != NOTE)
-        worst = min(grave, key=lambda one: SEVERITIES.index(one.severity), default=None)
+        worst = doctor.worst(doctor.examine(node, Configs(self._setup(), crio.DEFAULT_PATH)))
         # A count that grows, as of execs, is no reason to write the status again.
         if _gist(worst) != _gist(self._worst):
             self._worst = worst

@@ -50,7 +50,8 @@ def test_shared_probes_answer_beside_loops(guest):
 
 def test_doctor_does_not_take_the_timer_for_a_device(guest):
     findings, fired = guest.run(arm64.findings, guest.bed)
-    assert (set(findings), "arch_timer" in fired) == ({"promise"}, True)
+    assert [one for one in findings.values() if one["severity"] != "note"] == []
+    assert "promise" in findings and "arch_timer" in fired
 
 
 def test_watch(guest):

@@ -112,10 +112,14 @@ def _activate(*options):
     return written
 
 
-def first_boot(bed, seconds):
+def _send_interrupts_to_the_loop():
     for path in Path("/proc/irq").glob("*/smp_affinity_list"):
         with suppress(OSError):
             path.write_text("3")
+
+
+def first_boot(bed, seconds):
+    _send_interrupts_to_the_loop()
     Path("/sys/devices/virtual/workqueue/cpumask").write_text("c")
     os.sched_setaffinity(1, range(4))  # This kernel starts systemd on the housekeeping CPUs.
     seen = {}
@@ -146,6 +150,8 @@ def by_hand(bed):
     with _workload(bed) as (box, _), ExitStack() as stack:
         daemon = stack.enter_context(subprocess.Popen(["irqbalance", "-f"], env=environment))
         stack.callback(daemon.kill)
+        daemon.send_signal(signal.SIGSTOP)  # Or else it moves interrupts while they are judged.
+        _send_interrupts_to_the_loop()
         before = _findings(box)
         daemon.kill()
         daemon.wait()

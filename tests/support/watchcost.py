@@ -11,7 +11,7 @@ from ocishim.node import procfs
 from ocishim.noise.watch.checkup import EVERY_SECONDS
 
 from . import nudge
-from .bed import run
+from .bed import polling, run
 from .parts import CHECKOUT, PYTHON
 from .watching import value, watching
 
@@ -46,8 +46,16 @@ def _times(cpu):
     other = max(os.sched_getaffinity(0) - {cpu} or {1})
     return {
         "A wake-up and switch on a housekeeping CPU": _ns(other, PING_PONG),
-        "A request from there to an isolated CPU, and its answer": _ns(other, ASKING),
+        "A request from there to an isolated CPU, and its answer": _request_ns(other, cpu),
     }
+
+
+def _request_ns(asker, cpu):
+    """A hypervisor wakes an idle CPU in 5 to 150 microseconds, so neither may be idle."""
+    with polling(asker) as one, polling(cpu) as other:
+        for pid in (one, other):
+            os.sched_setscheduler(pid, os.SCHED_IDLE, os.sched_param(0))
+        return _ns(asker, ASKING)
 
 
 def _at_256_cpus(box, cpu, seconds):

@@ -5,7 +5,9 @@ import shutil
 
 import pytest
 
+from ocishim import doctor
 from ocishim.core.request import EXEC_CPUS, PATTERNS, TRANSITION
+from ocishim.doctor.finding import Finding
 from ocishim.node.host import Host
 
 from ..support.bed import annotations, ocishim
@@ -253,6 +255,17 @@ def test_the_boot_cpu_keeps_its_tick(node):
 def test_a_kubelet_with_no_reserved_cpus(node):
     node.kubelet("1", "# reservedSystemCPUs: 0-3")
     assert node.findings() == {"offer-not-reserved": "warning", "kubelet-reserved": "warning"}
+
+
+@pytest.mark.parametrize("count", range(4))
+def test_the_worst_finding_is_about_tuning_only_if_no_other_is_left(count):
+    found = [
+        Finding("promise", "note", "", "", ""),
+        Finding("irq-on-isolated", "warning", "", "", ""),
+        Finding("container-unprotected", "warning", "", "", ""),
+        Finding("bad-annotation", "error", "", "", ""),
+    ]
+    assert doctor.worst(found[: count + 1]) == (found[count] if count else None)
 
 
 def finding(node, id):
