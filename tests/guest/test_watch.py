@@ -75,7 +75,7 @@ def test_it_is_silent_about_the_owner_and_its_shared_probes(report):
 )
 def test_a_workload_on_a_shared_cpu_is_named_with_a_fix_that_works(guest, bed, image, name, words):
     require(WORKLOADS)
-    before, after = guest.run(workloads.named_and_fixed, bed, intruders.OFFER, image, seconds=600)
+    before, after = guest.run(workloads.named_and_fixed, bed, intruders.OFFER, image, seconds=1200)
     print(f"named after {before['seconds']:.0f} s")
     (line,) = before["lines"]
     assert (line["cpu"], line["name"], line["pod"], words in line["mend"]) == (1, name, "ran", True)

@@ -39,8 +39,9 @@ WATCHED = Machine(
     "6.12",
     cgroup=2,
     cpus=6,
-    # khugepaged would interrupt every CPU for the other processes' sake.
-    cmdline="nohz_full=2-5 isolcpus=2-5 irqaffinity=0-1 transparent_hugepage=never",
+    # khugepaged would interrupt every CPU for the other processes' sake, and the poll for machine
+    # checks every five minutes.
+    cmdline="nohz_full=2-5 isolcpus=2-5 irqaffinity=0-1 transparent_hugepage=never mce=ignore_ce",
     systemd=True,
     is_watched=True,
 )

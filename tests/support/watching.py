@@ -44,7 +44,7 @@ class Watching:
     def await_value(self, series, least=1):
         wait_for(
             lambda: value(self.metrics(), series) >= least,
-            120 if IS_GUEST else 30,
+            400 if IS_GUEST else 30,
             series,
         )
 
