@@ -148,10 +148,10 @@ def the_installer_may_change_nothing_else_of_the_node(node):
 @step
 def the_charts_watch_names_a_probe(node):
     rollout.chart("upgrade", "watch.enabled=true", flags=["--force-conflicts"])
-    pod = 'namespace="default",pod="definitive",container="workload"}'
+    pod = 'namespace="default",pod="definitive",container="workload"'
     probe = f'cpu="4",kind="task",source="exec",name="sh",{pod}'
     text = node(rollout.metrics, probe, 'ocishim_doctor_findings{id="promise"')
-    assert f'ocishim_cpu_owner{{cpu="5",{pod} 1' in text
+    assert f'ocishim_cpu_owner{{cpu="5",{pod}}} 1' in text
     assert 'result="unplaced"} 0' in text and 'result="placed"} 0' not in text, text
     assert 'severity="error"' not in text, text
     rollout.chart("upgrade", "watch.enabled=false", flags=["--force-conflicts"])
