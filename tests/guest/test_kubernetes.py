@@ -5,6 +5,7 @@ The pod "definitive" owns CPUs 4-5, and is probed from the first release's insta
 """
 
 from dataclasses import replace
+from subprocess import TimeoutExpired
 
 import pytest
 
@@ -51,6 +52,7 @@ def node(bed, first_release, last_release):
                 raise
 
         call(cluster.join, *access, archives)
+        call.guest = guest
         call.first_release, call.last_release = first_release, last_release
         yield call
 
@@ -294,5 +296,7 @@ def test_step(node, failures, wanted):
             failures[one] = None
         except (Exception, pytest.fail.Exception) as error:
             failures[one] = error
+            if isinstance(error, TimeoutExpired):  # Of kubectl or Helm, on this machine.
+                print(node.guest.console_with_stacks())
     if failures[wanted]:
         raise failures[wanted]

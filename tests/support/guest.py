@@ -166,17 +166,17 @@ class Guest:
         try:
             return pickle.load(self.replies)
         except (EOFError, OSError) as error:
-            self._show_stacks()
+            console = self.console_with_stacks()
             self._stop()
-            console = (self.dir / "console").read_text(errors="replace")
-            raise GuestLost(f"{error!r}; its console ends:\n{console[-30000:]}") from None
+            raise GuestLost(f"{error!r}; its console ends:\n{console}") from None
 
-    def _show_stacks(self):
+    def console_with_stacks(self):
         """Have the kernel print those of blocked tasks and of busy CPUs, if it still can."""
         with suppress(BrokenPipeError):
             for key in "9wl":
                 self.qemu.stdin.write(f"sendkey alt-sysrq-{key}\n".encode())
                 time.sleep(3)
+        return (self.dir / "console").read_text(errors="replace")[-30000:]
 
     def _build_initramfs(self):
         machine, stage = self.machine, self.dir / "initramfs"
