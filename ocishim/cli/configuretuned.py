@@ -13,7 +13,7 @@ from ..errors import Refusal
 from ..inventory import Inventory
 from ..node.host import SOURCES, Host
 from ..tuning import profile, services, table
-from ..tuning.setting import NODE_WIDE, POWER, Setting
+from ..tuning.setting import NODE_WIDE, POWER, Setting, split_of
 from ..tuning.split import Split, propose
 from . import options
 
@@ -75,7 +75,7 @@ def choose(given: argparse.Namespace, host: Host) -> tuple[Split, bool]:
     if (first := min(online)) in isolated:
         problem = f"CPU {first} keeps the time for the others, so it can't be isolated"
         raise Refusal(problem, "give --isolated a list without it")
-    return Split.of(isolated & host.present(), online), is_proposal
+    return split_of(host, isolated), is_proposal
 
 
 def text(given: argparse.Namespace, host: Host, split: Split) -> str:

@@ -16,8 +16,7 @@ from ..errors import Refusal
 from ..inventory import Inventory
 from ..node.host import Host
 from ..tuning import profile
-from ..tuning.setting import BOOT
-from ..tuning.split import Split
+from ..tuning.setting import BOOT, split_of
 from . import cpumap, options
 
 _COLOURS = {ERROR: "1;31", WARNING: "1;33", NOTE: "1"}
@@ -83,9 +82,9 @@ def _print(node: Inventory, findings: list[Finding]) -> None:
     summary = f"isolated: {render(isolated) or 'none'}; placed containers: {len(placed)}"
     print(textwrap.fill(f"Linux {node.host.release()}; {summary}", 80), end="\n\n")
     print(cpumap.read(node.host, isolated, cpuset, eligible).draw(colour), end="\n\n")
-    to_fix = [finding for finding in findings if finding.severity != NOTE]
+    first_boot = next((one for one in findings if one.severity != NOTE and one.stage == BOOT), None)
     for finding in findings:
-        if finding is next((one for one in to_fix if one.stage == BOOT), None):
+        if finding is first_boot:
             print(_boot_heading(node), end="\n\n")
         label = f"{finding.severity:<9}"
         label = f"\x1b[{_COLOURS[finding.severity]}m{label}\x1b[0m" if colour else label
@@ -97,7 +96,7 @@ def _print(node: Inventory, findings: list[Finding]) -> None:
 
 def _boot_heading(node: Inventory) -> str:
     host, heading = node.host, "These need a boot."
-    split = Split.of(node.isolated & host.present(), host.online())
+    split = split_of(host, node.isolated)
     is_valid = split.isolated and min(host.online(), default=0) in split.housekeeping
     if not is_valid or not host.can_stop_the_tick() or profile.is_booted(host, split):
         return heading

@@ -6,7 +6,7 @@ from ..cpulist import Cpus
 from ..engines import tuned
 from ..node.host import Host
 from ..tuning import table
-from ..tuning.setting import NODE_WIDE, POWER
+from ..tuning.setting import NODE_WIDE, POWER, split_of
 from ..tuning.split import Split
 from .finding import NOTE, WARNING, Finding
 
@@ -19,7 +19,7 @@ _GROUPS = {NODE_WIDE: "change the whole node", POWER: "cost power"}
 
 
 def audit(host: Host, isolated: Cpus, told: set[str]) -> Iterator[Finding]:
-    split = Split.of(isolated & host.present(), host.online() or host.present())
+    split = split_of(host, isolated)
     if not split.isolated or not split.housekeeping:
         return
     offers_profile = tuned.is_installed(host) and tuned.NAME not in tuned.active(host)

@@ -1,11 +1,14 @@
-"""What an engine's running daemon was started with, which its files may no longer say."""
+"""What an engine's daemon says itself, and was started with, which its files may no longer say."""
 
 from __future__ import annotations
 
 import os
 import socket
+import subprocess
+from collections.abc import Sequence
 from contextlib import suppress
 
+from ..errors import Refusal
 from ..node import files, procfs
 
 
@@ -26,6 +29,17 @@ def flag(words: list[str], *names: str) -> str:
         if name in names:
             return value if equals else following
     return ""
+
+
+def run(*command: str, fds: Sequence[int] = ()) -> subprocess.CompletedProcess[bytes]:
+    """Run a daemon's program for an answer, such as what it makes of a config."""
+    try:
+        # In /, as under systemd: old containerds resolve relative globs in the working directory.
+        return subprocess.run(
+            command, input=b"", capture_output=True, cwd="/", pass_fds=fds, timeout=120
+        )
+    except subprocess.TimeoutExpired:
+        raise Refusal(f"{' '.join(command)} does not finish", "run it to see why") from None
 
 
 def get(address: str, path: str) -> str | None:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import json
 import re
-import subprocess
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
@@ -167,10 +166,5 @@ def _rejection(dockerd: Path, text: str | None) -> str:
         copy.write(files.encode(text or "{}"))
         copy.flush()
         command = [str(dockerd), "--validate", "--config-file", f"/proc/self/fd/{copy.fileno()}"]
-        try:
-            result = subprocess.run(
-                command, input=b"", capture_output=True, pass_fds=[copy.fileno()], timeout=120
-            )
-        except subprocess.TimeoutExpired:
-            raise Refusal(f"{dockerd} --validate does not finish", "run it to see why") from None
+        result = daemons.run(*command, fds=[copy.fileno()])
     return (files.decode(result.stderr).strip() or "it fails") if result.returncode else ""

@@ -125,6 +125,11 @@ class Value(Setting):
         return [path for path in named if host.fixed(path)]
 
 
+def split_of(host: Host, isolated: Cpus) -> Split:
+    """A boot line may name CPUs that this machine lacks, and a sysroot may lack `online`."""
+    return Split.of(isolated & host.present(), host.online() or host.present())
+
+
 def paths(host: Host, pattern: str) -> list[str]:
     """Leave out a path that a shell would not take as it stands: a device's name is free text."""
     found = (path[len(host.sysroot) :] for path in glob.glob(glob.escape(host.sysroot) + pattern))

@@ -11,6 +11,7 @@ from ocishim.core.request import EXEC_CPUS, TRANSITION
 from .bed import SHOW_MASK, mask_of, run
 from .engines import DOCKER
 from .parts import CHECKOUT, wait_for
+from .wholenode import snapshot
 
 FOLDERS = (
     "/etc/containers",
@@ -26,11 +27,6 @@ def prepare():
     """A health check's timer starts the system's early units, of which this one empties /tmp."""
     Path("/etc/systemd/system/systemd-tmpfiles-setup.service").symlink_to("/dev/null")
     run("systemctl", "daemon-reload")
-
-
-def _files():
-    paths = (path for folder in FOLDERS for path in Path(folder).rglob("*"))
-    return {str(p): p.is_file() and (p.stat().st_mode, p.read_bytes()) for p in paths}
 
 
 def _shell(text, **options):
@@ -91,14 +87,14 @@ def _docker():
 def walk(engine):
     """Return the output of each block of the proof, the health, and the files that have changed."""
     with {"Podman": _podman, "Docker": _docker}[engine]():
-        before = _files()
+        before = snapshot(*FOLDERS)
         for title in ("Install", f"With {engine}"):
             _run_section(title)
         proof = _run_section("Prove it quiet")
         health = _shell(f"{engine.lower()} inspect --format '{{{{.State.Health.Status}}}}' feed")
         _run_section(f"Undo it with {engine}")
         _run_section("Uninstall")
-        after = _files()
+        after = snapshot(*FOLDERS)
     return (
         proof,
         health.strip(),

@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -12,7 +11,7 @@ from pathlib import Path
 from ...core.quickjson import dig
 from ...errors import Refusal, printable
 from ...node import files
-from .. import toml
+from .. import daemons, toml
 from ..toml import Table
 from . import config
 from .config import File
@@ -22,7 +21,7 @@ def of_path(containerd: str, path: Path, fds: Sequence[int] = ()) -> Table:
     """Return the whole config as containerd reads it, less the list of imports."""
     # Only the default path may be missing, and means what an empty file does.
     name = str(path) if path.exists() else os.devnull
-    result = _run(containerd, "--config", name, "config", _verb(containerd), fds=fds)
+    result = daemons.run(containerd, "--config", name, "config", _verb(containerd), fds=fds)
     if result.returncode:
         reason = "".join(files.decode(result.stderr).strip().splitlines()[-1:])
         raise Refusal(f"containerd rejects the config ({printable(reason, 600)})", "fix that")
@@ -68,18 +67,8 @@ def _settled(table: Table) -> object:
 @lru_cache
 def _verb(containerd: str) -> str:
     """Before 2.0.6, `dump` leaves out the migration of version 2 that the daemon makes."""
-    version = files.decode(_run(containerd, "--version").stdout)
+    version = files.decode(daemons.run(containerd, "--version").stdout)
     return "migrate" if re.search(r"\sv?2\.0\.[0-5](?!\d)", version) else "dump"
-
-
-def _run(*command: str, fds: Sequence[int] = ()) -> subprocess.CompletedProcess[bytes]:
-    try:
-        # In /, as under systemd: old versions resolve relative globs in the working directory.
-        return subprocess.run(
-            command, input=b"", capture_output=True, cwd="/", pass_fds=fds, timeout=120
-        )
-    except subprocess.TimeoutExpired:
-        raise Refusal(f"{' '.join(command)} does not finish", "run it to see why") from None
 
 
 def _with_imports(file: File, imports: list[Path]) -> str:

@@ -10,7 +10,7 @@ from ...cpulist import render
 from ...node import cgroup
 from ...node.host import Host
 from ...tuning import interrupts, table
-from ...tuning.setting import Setting
+from ...tuning.setting import Setting, split_of
 from ...tuning.split import Split
 from . import Watch, tick, wording
 from .who import IDLE, KTHREAD, OTHERS, OWN, TASK, Sender, Who
@@ -40,7 +40,7 @@ class Advice:
 
     @property
     def _split(self) -> Split:
-        return Split.of(self._watch.scope.isolated, self._host.online())
+        return split_of(self._host, self._watch.scope.isolated)
 
     def cause(self, who: Who, sender: Sender | None) -> str:
         tracers = self._watch.tracers
