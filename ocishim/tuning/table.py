@@ -62,6 +62,13 @@ PAGE_MERGING = Value(
     "0",
     fine="[02]",
 )
+CORRECTED_ERRORS = Value(
+    "ignore_ce",
+    "The kernel polls each CPU for corrected hardware errors, which it can't log otherwise.",
+    "/sys/devices/system/machinecheck/machinecheck0/ignore_ce",  # All CPUs' files are one value.
+    "1",
+    fine="1",
+)
 SETTINGS: tuple[Setting, ...] = (
     IRQ_AFFINITIES,
     interrupts.DefaultAffinity(),
@@ -84,6 +91,7 @@ SETTINGS: tuple[Setting, ...] = (
     NUMA_BALANCING,
     HUGE_PAGES,
     PAGE_MERGING,
+    CORRECTED_ERRORS,
     Value(
         "scaling_governor",
         "A CPU that changes its frequency answers less evenly, and uses less power.",

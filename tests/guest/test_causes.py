@@ -71,6 +71,12 @@ class TestNewKernel:
         later = sum(row["count"] for row in rows_of(after, "tick_nohz_handler", None))
         assert row["count"] > 100 > 5 * later
 
+    def test_the_poll_for_hardware_errors_has_a_fix_and_its_price(self, guest, bed):
+        before, after = guest.run(causes.the_poll_for_hardware_errors, bed, seconds=300)
+        row = row_of(before, "mce_timer_fn", None)
+        assert "hardware errors" in row["cause"] and "can't log" in row["mend"]
+        assert rows_of(after, "mce_timer_fn", None) == []
+
     def test_a_host_task_gets_a_line_each_time(self, guest, bed):
         lines = guest.run(causes.a_short_and_a_long_hog, bed, seconds=300)
         spikes = [one for one in lines if one["event"] == "spike"]

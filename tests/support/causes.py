@@ -177,6 +177,15 @@ def a_quota_keeps_the_tick(bed):
             return before, _report(box, 2)
 
 
+def the_poll_for_hardware_errors(bed):
+    """Return the reports before and after its fix. It is due each second, not each 300."""
+    Path("/sys/devices/system/machinecheck/machinecheck0/check_interval").write_text("1")
+    with _pod(bed) as box, polling(CPU, box.cpuset_dir):
+        before = _report(box, 4)
+        _follow(row_of(before, "mce_timer_fn", None)["mend"])
+        return before, _report(box, 4)
+
+
 def _lines(watch):
     return [json.loads(line) for line in watch.output().splitlines() if line.endswith("}")]
 

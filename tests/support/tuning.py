@@ -36,6 +36,7 @@ _VALUES = (
     "sys/devices/virtual/workqueue/cpumask",
     "sys/kernel/mm/transparent_hugepage/enabled",
     "sys/kernel/mm/ksm/run",
+    "sys/devices/system/machinecheck/machinecheck3/ignore_ce",
 )
 # Each new name is a request to the disk. Each new namespace is work for an unbound workqueue.
 _LOAD = "n=0; while :; do n=$((n+1)); ls /usr/no$n; unshare -n true; sleep 0.2; done 2>/dev/null"

@@ -66,6 +66,7 @@ NOISY = [
     ("timer-migration", {"proc/sys/kernel/timer_migration": "0"}),
     ("node-wide", {"proc/sys/vm/stat_interval": "1"}),
     ("node-wide", {"sys/kernel/mm/transparent_hugepage/enabled": "always [madvise] never"}),
+    ("node-wide", {"sys/devices/system/machinecheck/machinecheck0/ignore_ce": "0"}),
     ("power", {f"{CPU}/cpu4/cpufreq/scaling_governor": "schedutil"}),
     ("power", {f"{CPU}/cpu4/cpuidle/state1/latency": "2"}),
 ]

@@ -26,6 +26,7 @@ _BY_SENDER = {"khugepaged": table.HUGE_PAGES, "ksmd": table.PAGE_MERGING}
 _BY_FUNCTION: dict[str, Setting] = {
     "vmstat_update": table.STAT_INTERVAL,
     "watchdog_timer_fn": table.WATCHDOG,
+    "mce_timer_fn": table.CORRECTED_ERRORS,
     "rps_trigger_softirq": table.PACKET_STEERING,
 }
 _BY_REASON = {tick.NOT_NOHZ_FULL: table.TICK, tick.CLOCK_UNSTABLE: table.CLOCK}
@@ -80,7 +81,8 @@ class Advice:
     def _set(self, setting: Setting) -> str:
         if setting.id not in self._fixes:
             difference = setting.check(self._host, self._split)
-            self._fixes[setting.id] = difference.fix if difference else ""
+            price = f" {setting.why}" if setting.option else ""
+            self._fixes[setting.id] = difference.fix + price if difference else ""
         return self._fixes[setting.id]
 
     def _keep_away(self, cpu: int, task: Sender) -> str:

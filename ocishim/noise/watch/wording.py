@@ -22,6 +22,11 @@ _DEEDS = {
     tick.KICK: "made this CPU look whether its tick must run",
     "hrtimer_wakeup": "slept with a timeout",
 }
+# No task asks for these.
+_CHORES = {
+    "mce_timer_fn": "The kernel polled this CPU for corrected hardware errors.",
+    "watchdog_timer_fn": "The lockup watchdog checked this CPU.",
+}
 _TICK_REASONS = {
     tick.SCHED: "of a second task that is or just was runnable, a deadline task or a CFS quota",
     tick.POSIX_TIMER: "a timer or a limit on CPU time is set",
@@ -41,6 +46,8 @@ def cause(who: Who, sender: Sender | None, *, sees_calls: bool, sees_names: bool
         return ""
     if who.function in tick.FUNCTIONS:
         return _of_tick(who, sender)
+    if who.function in _CHORES:
+        return _CHORES[who.function]
     deed = _DEEDS.get(who.function, f"asked for {who.function or 'it'}")
     if who.kind == OWN and who.function == "net_rx_action":
         deed = "sent packets, which the kernel delivers on the sender's CPU"
