@@ -46,13 +46,17 @@ def our_path(host: Host) -> str:
     return f"{folders(host)[-1]}/{NAME}/tuned.conf"
 
 
+def ours(host: Host) -> Units:
+    return parse(host.fixed(our_path(host)))
+
+
 def active(host: Host) -> list[str]:
     return [name for name in host.fixed(_ACTIVE).split() if _PROFILE_NAME.fullmatch(name)]
 
 
 def base(host: Host) -> list[str]:
     """Return the profiles that ours builds on: the active ones, or those that it has replaced."""
-    earlier = _includes(parse(host.fixed(our_path(host))))
+    earlier = _includes(ours(host))
     names = active(host)
     if NAME not in names and NAME in merge(host, names).names:
         return earlier  # The operator's own builds on ours.

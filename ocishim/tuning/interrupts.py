@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from .. import cpulist
 from ..cpulist import NO_CPUS, Cpus, render
+from ..engines import tuned
 from ..errors import printable
 from ..node import procfs
 from ..node.host import CPU_DIR, Host
@@ -77,9 +78,13 @@ class DefaultAffinity(Setting):
 
 class PacketSteering(Mask):
     def profile(self, host: Host, split: Split) -> list[ProfileLine]:
-        """A queue with no mask steers nothing, and is left so."""
-        wrong = self.wrong(host, split)
-        return [ProfileLine("sysfs", path, self.narrowed(mask, split)) for path, mask in wrong]
+        """A queue with no mask is left so. One that is right only by our profile stays in it."""
+        kept = {key for unit in tuned.ours(host).values() for key in unit}
+        return [
+            ProfileLine("sysfs", path, self.narrowed(mask, split))
+            for path, mask in self.masks(host).items()
+            if mask & split.isolated or (mask and path in kept)
+        ]
 
 
 class Irqbalance(Setting):
@@ -105,8 +110,10 @@ class Irqbalance(Setting):
         )
 
     def profile(self, host: Host, split: Split) -> list[ProfileLine]:
-        """tuned would delete a list that is there, and not put it back."""
-        if _ban_list(host)[0] or not self.check(host, split):
+        """tuned would delete the operator's own list, and not put it back."""
+        variable, banned = _ban_list(host)
+        is_ours = render(banned) == tuned.ours(host).get("irqbalance", {}).get("banned_cpus")
+        if not is_ours and (variable or not self.check(host, split)):
             return []
         return [ProfileLine("irqbalance", "banned_cpus", render(split.isolated & host.online()))]
 

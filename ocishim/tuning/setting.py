@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import glob
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -63,7 +62,7 @@ class Mask(Setting):
     is_list: bool = False
 
     def check(self, host: Host, split: Split) -> Difference | None:
-        wrong = dict(self.wrong(host, split))
+        wrong = {path: mask for path, mask in self.masks(host).items() if mask & split.isolated}
         if not wrong:
             return None
         cpus = NO_CPUS.union(*wrong.values()) & split.isolated
@@ -77,11 +76,11 @@ class Mask(Setting):
         text = self._text(split.housekeeping)
         return [profile_line(path, text) for path in paths(host, self.pattern)]
 
-    def wrong(self, host: Host, split: Split) -> Iterator[tuple[str, Cpus]]:
-        for path in paths(host, self.pattern):
-            mask = host.cpus(path) if self.is_list else from_hex(host.fixed(path))
-            if mask & split.isolated:
-                yield path, mask
+    def masks(self, host: Host) -> dict[str, Cpus]:
+        return {
+            path: host.cpus(path) if self.is_list else from_hex(host.fixed(path))
+            for path in paths(host, self.pattern)
+        }
 
     def narrowed(self, mask: Cpus, split: Split) -> str:
         return self._text(mask & split.housekeeping or split.housekeeping)

@@ -14,6 +14,7 @@ from ..support.sysroot import Sysroot
 
 LINE = "nohz_full=4-7 isolcpus=domain,managed_irq,4-7 irqaffinity=0-3"
 CPU = "sys/devices/system/cpu"
+RPS = "sys/class/net/eth0/queues/rx-0/rps_cpus"
 QUIET = {
     f"{CPU}/nohz_full": "4-7",
     f"{CPU}/isolated": "4-7",
@@ -28,7 +29,7 @@ QUIET = {
     "proc/1/status": "Name:\tsystemd\nCpus_allowed_list:\t0-3",
     "proc/2/comm": "irqbalance",
     "sys/devices/virtual/workqueue/cpumask": "0f",
-    "sys/class/net/eth0/queues/rx-0/rps_cpus": "00",
+    RPS: "00",
     "sys/kernel/mm/transparent_hugepage/enabled": "always madvise [never]",
     "sys/devices/system/clocksource/clocksource0/current_clocksource": "tsc",
     f"{CPU}/cpu4/cpufreq/scaling_governor": "performance",
@@ -50,7 +51,7 @@ NOISY = [
     ("irq-default", {"proc/irq/default_smp_affinity": "ff"}),
     ("workqueue-on-isolated", {"sys/devices/virtual/workqueue/cpumask": "f0"}),
     ("watchdog-on-isolated", {"proc/sys/kernel/watchdog_cpumask": "0-7"}),
-    ("rps-on-isolated", {"sys/class/net/eth0/queues/rx-0/rps_cpus": "32"}),
+    ("rps-on-isolated", {RPS: "32"}),
     ("tuned-moves-threads", {**WITH_TUNED, "etc/tuned/active_profile": "stock"}),
     ("irqbalance", {"etc/sysconfig/irqbalance": '#\r\nIRQBALANCE_BANNED_CPULIST="1,4"\r'}),
     ("irqbalance", {"proc/2/environ": "A=b\0IRQBALANCE_BANNED_CPUS=00000030\0"}),
@@ -170,6 +171,33 @@ def test_the_profile_builds_on_the_active_one_and_moves_no_thread(node):
     assert "Nothing is changed" in node.configure("--write").stdout and node.findings() == []
     assert "systemctl restart tuned" in node.configure("--write", "--node-wide").stdout
     assert node.merged().names == merged.names
+
+
+@pytest.mark.parametrize(
+    ("noisy", "applied", "line"),
+    [
+        ({RPS: "32"}, {RPS: "02"}, "rps_cpus=2"),
+        (
+            {f"{CPU}/nohz_full": "4-5", f"{CPU}/isolated": ""},
+            {"etc/sysconfig/irqbalance": "IRQBALANCE_BANNED_CPUS=000000f0"},
+            "banned_cpus=4-7",
+        ),
+    ],
+    ids=["rps", "irqbalance"],
+)
+def test_a_second_write_keeps_what_the_first_has_put_right(node, noisy, applied, line):
+    node.put(WITH_TUNED | noisy)
+    node.configure("--write", "--isolated", "4-7")
+    node.put(applied | {"etc/tuned/active_profile": "ocishim"})
+    assert "Nothing is changed" in node.configure("--write", "--isolated", "4-7").stdout
+    assert line in node.configure("--isolated", "4-7", "--power").stdout
+
+
+def test_the_operators_ban_list_and_unsteered_queues_are_left_alone(node):
+    node.put(WITH_TUNED | {RPS: "32", f"{CPU}/nohz_full": "4-5", f"{CPU}/isolated": ""})
+    node.configure("--write", "--isolated", "4-7")
+    node.put({RPS: "00", "etc/sysconfig/irqbalance": "IRQBALANCE_BANNED_CPUS=f2"})
+    assert not re.search("rps_cpus|banned_cpus", node.configure("--isolated", "4-7").stdout)
 
 
 @pytest.mark.parametrize(
