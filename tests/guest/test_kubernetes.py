@@ -79,7 +79,7 @@ def the_first_release_prepares_a_selected_node(node):
     assert "# BEGIN ocishim" in node(rollout.select_node)["configs"]["config.toml"]
     cpuset = node(rollout.await_pods, "realtime")["realtime"]
     assert (cpuset, node(rollout.last_probe, "realtime")) == ("2-3", "2")
-    node(rollout.create_pod, "definitive", "definitive", period=15)
+    node(rollout.create_pod, "definitive", "definitive", period=30)
     assert node(rollout.await_pods, "definitive") == {"definitive": "4-5"}
     node(rollout.delete_pods, "realtime")
 

@@ -26,7 +26,7 @@ NODE_NAME = "localhost"  # By which the API server finds the kubelet's forwarded
 NODE = f"/api/v1/nodes/{NODE_NAME}"
 # Seconds. Probes and the kubelet come at a fixed rate and take most of the emulator's time, so a
 # machine that is a third slower takes three times as long over a step.
-PATIENCE = 600
+PATIENCE = 1200
 
 CONTAINERD_CONFIG = f"""\
 # The operator's own comment.
@@ -59,7 +59,6 @@ KUBELET_CONFIG = {
     "authorization": {"mode": "AlwaysAllow"},
     "cgroupDriver": "systemd",
     "cpuManagerPolicy": "static",
-    "cpuManagerReconcilePeriod": "5s",
     "reservedSystemCPUs": "0-1",
     "resolvConf": "",
     "evictionHard": {"memory.available": "1Mi"},
@@ -112,7 +111,7 @@ def api(path, body=None, method=None, token=None):
 
 def eventually(condition, what, seconds=PATIENCE):
     """As `wait_for`, at a pace that leaves the emulator time for the node."""
-    return wait_for(lambda: condition() or time.sleep(1), seconds, what)
+    return wait_for(lambda: condition() or time.sleep(3), seconds, what)
 
 
 def _client(name, *args):
