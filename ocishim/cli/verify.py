@@ -117,8 +117,9 @@ def _describe(report: dict[str, Any], isolated: Cpus) -> str:
         role = "TRESPASS" if cpu in isolated else "housekeeping"
         role = "eligible" if cpu in report["eligible"] else role
         lines.append(f"{cpu:>5}{count:>7}{1000 * seconds / len(execs):>13.2f}  {role}")
-    masks = ", ".join(sorted({one["mask"] or "none" for one in execs}))
-    lines += ["", f"The command had CPUs {masks} (transition: {report['transition'] or 'none'})."]
+    masks = ", ".join(sorted({one["mask"] for one in execs if one["mask"]}))
+    outcome = f"had CPUs {masks}" if masks else "never started"
+    lines += ["", f"The command {outcome} (transition: {report['transition'] or 'none'})."]
     if failed := sorted({one["status"] for one in execs if one["status"]}):
         lines.append(f"It exited with {', '.join(map(str, failed))}, which the verdict ignores.")
     if report["problems"]:

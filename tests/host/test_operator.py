@@ -122,6 +122,13 @@ def test_verify_is_bounded(bed, runtime, instances):
         assert (alive(), instances()) == (before, [])
 
 
+def test_verify_says_when_the_command_never_started(bed):
+    with bed.container("old-runc", "0-1", "definitive") as box:
+        hanging = script(box.bundle / "hang", "exec sleep 600")
+        result = verify(box, "--timeout", "1", box.id, via=hanging)
+        assert (result.returncode, "The command never started" in result.stdout) == (1, True)
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_verify_leaves_nothing_when_interrupted(bed, instances, number):
     with bed.container("old-runc", "0-1", "definitive") as box:
