@@ -123,6 +123,10 @@ class TestOldKernel:
         assert row_of(before, "refresh_vm_stats", "collectd")["sender"]["pid"] == pids["collectd"]
         assert row_of(before, "tick_sched_timer", "backup")["sender"]["unit"] == "backup.service"
 
+    def test_a_task_that_the_owner_preempts_is_hung(self, guest, bed):
+        pid, line = guest.run(causes.a_task_that_the_owner_preempts, bed, seconds=400)
+        assert (line["pid"], line["unit"]) == (pid, "backup.service")
+
     def test_each_hang_has_a_fix_that_ends_it(self, guest, bed):
         agent, worker = guest.run(causes.hangs_and_fixes, bed, seconds=400)
         assert "taskset" in agent["mend"] and "sched_rt_runtime_us" in worker["mend"]

@@ -200,29 +200,44 @@ def a_short_and_a_long_hog(bed):
         return _lines(watch)
 
 
+def _await_hang(watch, name):
+    def found():
+        lines = (line for line in _lines(watch) if line["event"] == "hung")
+        return next((line for line in lines if line["name"].startswith(name)), None)
+
+    return wait_for(found, 60, f"{name} to hang")
+
+
+def _sleeps(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.search(r"(?m)^voluntary_ctxt_switches:\s+(\d+)", status)[1])
+
+
+def a_task_that_the_owner_preempts(bed):
+    """Return its pid, and the line of its hang. It never sleeps, so no wake-up tells of that."""
+    code = f"import os\nos.sched_setaffinity(0, {{{CPU}}})\nwhile True: pass"
+    with _pod(bed) as box, watching(box, "--json") as watch, _service("backup", code) as pid:
+        wait_for(lambda: os.sched_getaffinity(pid) == {CPU}, 60, "backup to pin itself")
+        with spinning(str(CPU), box.cpuset_dir):
+            return pid, _await_hang(watch, "backup")
+
+
 def hangs_and_fixes(bed):
     """Return the line of each hang, after its fix has ended it."""
 
-    def hang(watch, name):
-        def found():
-            lines = (line for line in _lines(watch) if line["event"] == "hung")
-            return next((line for line in lines if line["name"].startswith(name)), None)
-
-        wait_for(found, 60, f"{name} to hang")
-        return found()
-
     def ends(line):
+        # Its state won't do: after taskset the agent soon pins itself, and hangs again.
+        before = _sleeps(line["pid"])
         _follow(line["mend"])
-        status = Path(f"/proc/{line['pid']}/status")
-        wait_for(lambda: "\tR " not in status.read_text(), 60, f"{line['name']} to run")
+        wait_for(lambda: _sleeps(line["pid"]) > before, 60, f"{line['name']} to run")
         return line
 
     with _pod(bed) as box, watching(box, "--json") as watch, ExitStack() as stack:
         stack.enter_context(_service("backup", _AGENT.format(AGENTS["backup"])))
         stack.enter_context(spinning(str(CPU), box.cpuset_dir))
-        agent = ends(hang(watch, "backup"))
+        agent = ends(_await_hang(watch, "backup"))
         with subprocess.Popen(["cat", "/proc/sys/vm/stat_refresh"]):
-            return agent, ends(hang(watch, f"kworker/{CPU}:"))
+            return agent, ends(_await_hang(watch, f"kworker/{CPU}:"))
 
 
 def beside_oslat(bed, seconds):

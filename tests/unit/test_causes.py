@@ -186,6 +186,26 @@ def test_a_loss_forgets_requests_and_ends_the_gap():
     assert (kernel.blame(), kernel.gaps()) == ({("irq", "read", None): 1}, [20])
 
 
+@pytest.mark.parametrize(
+    "event",
+    [
+        ("tlb_flush", 0),
+        ("read_msr",),
+        ("hrtimer_start", IN_TASK, 7, "perf_mux_hrtimer_handler"),
+        ("ipi_send_cpu", IN_TASK, CPU, "bpf_ringbuf_notify"),
+        ("nmi_handler", "perf_event_nmi_handler", 0),
+    ],
+)
+def test_an_event_inside_a_switch_does_not_bring_the_old_task_back(event):
+    kernel = Kernel()
+    kernel.switch(AGENT)
+    kernel.here("sched_switch", "agent", 0, OWNER, "loop")
+    kernel.here(*event)
+    kernel.ledger.settle(2 * 10**9, lambda _: True)
+    assert [wait.tid for wait in kernel.ledger.newly_hung] == [AGENT]
+    assert sum(row.ns for row in kernel.ledger.rows.values()) == 10 * US
+
+
 def test_a_cpu_that_has_gone_offline_has_no_intruder():
     kernel = Kernel()
     kernel.switch(STOPPER, ASLEEP)

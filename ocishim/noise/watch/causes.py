@@ -25,6 +25,11 @@ _ON_ANY_CPU = frozenset(
     {"sched_wakeup", "sched_wakeup_new", "sched_migrate_task"}
     | {"csd_queue_cpu", "ipi_send_cpu", "workqueue_queue_work"}
 )
+# These can follow sched_switch while the old task is still current: the switch loads page tables,
+# and perf and BPF programs act in it.
+_INSIDE_A_SWITCH = frozenset(
+    {"tlb_flush", "read_msr", "hrtimer_start", "ipi_send_cpu", "nmi_handler"}
+)
 # The scheduler and RCU ask for these on their own account, in whichever task they find themselves.
 _NO_TASKS_WISH = frozenset(
     {"rto_push_irq_work_func", "nohz_csd_func", "__hrtick_start", "__cfsb_csd_unthrottle"}
@@ -96,7 +101,7 @@ class Causes:
         now, cpu, name, tid, values = event
         ledger = self._ledger
         if ledger.follows(cpu):
-            if tid != ledger.current(cpu):
+            if tid != ledger.current(cpu) and name not in _INSIDE_A_SWITCH:
                 task = values[0] if name == "sched_switch" else self._names.task(tid)
                 ledger.correct(now, cpu, tid, task)
         elif name not in _ON_ANY_CPU:

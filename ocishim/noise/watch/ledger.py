@@ -113,7 +113,7 @@ class Ledger:
         return [(task.tid, task.who), *waiting] if task.tid else waiting
 
     def correct(self, now: int, cpu: int, tid: int, name: str) -> None:
-        """Each event tells which task ran. Since when it has is not known."""
+        """An event tells which task ran. Since when it has is not known."""
         self._since[cpu] = max(now, self._since[cpu])
         self._end_wait(now, tid)
         self._stacks[cpu][0] = _Run(tid, name, *self._identify(tid, name, cpu))
