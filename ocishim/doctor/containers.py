@@ -98,7 +98,8 @@ def unprotected(entry: Entry, owned: Cpus) -> Finding:
     elif entry.route.fault and entry.facts.request.mode:
         fix = f"{_reroute(entry)}."
     elif entry.route.fault:
-        fix = f"{_reroute(entry)}. It also needs the annotation {TRANSITION}."
+        # A pod may have it already: containerd passes on only what the handler lists.
+        fix = f"{_reroute(entry)}. If it lacks the annotation {TRANSITION}, add that too."
     elif entry.decision.is_skipped_for(decide.PLAIN):
         fix = f"Recreate it with {TRANSITION}: definitive, or install --default-transition."
     else:

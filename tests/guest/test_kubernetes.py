@@ -133,7 +133,7 @@ def kubectl_alone_says_why_a_pod_is_unprotected(node):
         "cpuset     2-3",
         "[container-unprotected]",
         "exec(s) through",
-        "FAIL: its engine's execs are not placed",
+        "FAIL: ran on or was queued for isolated CPU",
     ]
     assert [
         words for words, text in zip(expected, said.values(), strict=True) if words not in text

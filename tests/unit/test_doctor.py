@@ -298,6 +298,7 @@ def test_a_node_with_no_boot_flag_and_the_fix(node, cmdline, key, cpus):
     ("mode", "binary", "cause", "fix"),
     [
         (None, "", "containerd runs it with 'runc'", "runtimeClassName"),
+        (None, "", "not through ocishim", "If it lacks the annotation"),
         (None, f"/{LAUNCHER}", "no annotation", "--default-transition"),
         ("", f"/{LAUNCHER}", "annotation is empty", "definitive"),
     ],
