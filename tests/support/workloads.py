@@ -3,13 +3,14 @@
 import json
 import os
 import re
+import signal
 import time
 from contextlib import ExitStack, contextmanager
 
 from ocishim.node import procfs
 
 from . import spinner, tracer
-from .bed import in_pod, is_unified, mask_of_pid, run, with_cgroups
+from .bed import in_pod, is_unified, mask_of_pid, reap, run, with_cgroups
 from .busy import cpus_used, follow
 from .parts import WORKLOADS, wait_for
 from .watching import watching
@@ -98,11 +99,20 @@ def _watched(bed, options, image, is_fixed, *watch_options):
         stack.callback(box.remove)
         box.start()
         pid = box.pid()
+        stack.callback(_end, box, pid)
         if image == "exec":
             prefix = 'taskset -c "$OCISHIM_CPUS"' if is_fixed else ""
             box.call(*box.engine_args(["sh", "-c", f"exec {prefix} spin"]), capture_output=False)
             pid = int((box.bundle / "exec.pid").read_text())
         yield box, watch, pid
+
+
+def _end(box, init):
+    """Throttled, its threads would die so slowly that the next watch finds them on its CPU."""
+    os.kill(init, signal.SIGKILL)
+    (box.cpuset_dir / "cpu.max").write_text("max")
+    events = box.cpuset_dir / "cgroup.events"
+    wait_for(lambda: reap() or "populated 0" in events.read_text(), 120, "the container to end")
 
 
 def _findings(box):
