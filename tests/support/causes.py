@@ -9,7 +9,7 @@ import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from .bed import in_pod, ocishim, polling, run
+from .bed import in_pod, is_unified, ocishim, polling, run
 from .parts import WORKLOADS, wait_for
 from .scenes import spinning
 from .watching import watching
@@ -29,6 +29,7 @@ while True:
     except OSError:
         pass
 """
+_PIN = "import os; os.sched_setaffinity(0, {3})\n"
 # KSM merges these pages again after each time that they are written.
 _MERGEABLE = """
 import mmap, time
@@ -215,7 +216,7 @@ def _sleeps(pid):
 
 def a_task_that_the_owner_preempts(bed):
     """Return its pid, and the line of its hang. It never sleeps, so no wake-up tells of that."""
-    code = f"import os\nos.sched_setaffinity(0, {{{CPU}}})\nwhile True: pass"
+    code = _PIN + "while True: pass"
     with _pod(bed) as box, watching(box, "--json") as watch, _service("backup", code) as pid:
         wait_for(lambda: os.sched_getaffinity(pid) == {CPU}, 60, "backup to pin itself")
         with spinning(str(CPU), box.cpuset_dir):
@@ -225,17 +226,18 @@ def a_task_that_the_owner_preempts(bed):
 def hangs_and_fixes(bed):
     """Return the line of each hang, after its fix has ended it."""
 
-    def ends(line):
-        # Its state won't do: after taskset the agent soon pins itself, and hangs again.
-        before = _sleeps(line["pid"])
+    def ends(line, sleeps=1):
+        wanted = _sleeps(line["pid"]) + sleeps
         _follow(line["mend"])
-        wait_for(lambda: _sleeps(line["pid"]) > before, 60, f"{line['name']} to run")
+        wait_for(lambda: _sleeps(line["pid"]) >= wanted, 60, f"{line['name']} to run")
         return line
 
+    # On cgroup v1 the command is taskset, which holds only a task that does not pin itself again.
+    code = _AGENT.format(AGENTS["backup"]) if is_unified() else _PIN + _AGENT.format("pass")
     with _pod(bed) as box, watching(box, "--json") as watch, ExitStack() as stack:
-        stack.enter_context(_service("backup", _AGENT.format(AGENTS["backup"])))
+        stack.enter_context(_service("backup", code))
         stack.enter_context(spinning(str(CPU), box.cpuset_dir))
-        agent = ends(_await_hang(watch, "backup"))
+        agent = ends(_await_hang(watch, "backup"), sleeps=10)
         with subprocess.Popen(["cat", "/proc/sys/vm/stat_refresh"]):
             return agent, ends(_await_hang(watch, f"kworker/{CPU}:"))
 

@@ -97,7 +97,10 @@ class Advice:
         if self._host.is_unified and re.fullmatch(r"\w[\w@.:-]*", task.unit, re.ASCII):
             fix = f"Run `systemctl set-property {task.unit} AllowedCPUs={cpus}`."
         else:
-            fix = f"Start it in a cpuset of CPU {cpus}; for now, `taskset -apc {cpus} {task.pid}`."
+            fix = (
+                f"Start it in a cpuset of CPU {cpus}. For now, `taskset -apc {cpus} {task.pid}` "
+                "moves it until it sets its own mask."
+            )
         for_all = self._set(table.SYSTEMD)
         return f"{fix} For all services: {for_all}" if for_all else fix
 
