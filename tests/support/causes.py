@@ -9,6 +9,8 @@ import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from ocishim.node import procfs
+
 from .bed import in_pod, is_unified, ocishim, polling, run
 from .parts import WORKLOADS, wait_for
 from .scenes import spinning
@@ -210,8 +212,7 @@ def _await_hang(watch, name):
 
 
 def _sleeps(pid):
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(re.search(r"(?m)^voluntary_ctxt_switches:\s+(\d+)", status)[1])
+    return int(procfs.status(pid, "voluntary_ctxt_switches")[0])
 
 
 def a_task_that_the_owner_preempts(bed):
