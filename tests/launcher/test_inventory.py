@@ -164,3 +164,20 @@ def test_watch_counts_an_exec_that_went_past_the_launcher_as_unplaced(node, pids
         watch.result(watch.called(box.id, ""), set(), 0, True, through) for through in (True, False)
     ]
     assert (results, +watch.results) == (["placed", "unplaced"], {"placed": 1, "unplaced": 1})
+
+
+@pytest.mark.parametrize("version", ["runc 1.4.1", "crun 1.27"])
+def test_watch_sees_an_update_that_comes_while_it_reads(node, pids, monkeypatch, version):
+    box = start(node, version, pids[0], **PLACED, qos="guaranteed", cpus="4-5")
+    read = Inventory.entry
+
+    def read_and_update(*args):
+        entry = read(*args)
+        node.set_cpus(box.id, "6-7")
+        return entry
+
+    monkeypatch.setattr(Inventory, "entry", read_and_update)
+    watch = watched(node)
+    assert watch.owners.keys() == {4, 5}
+    watch.refresh(ISOLATED)
+    assert watch.owners.keys() == {6, 7}

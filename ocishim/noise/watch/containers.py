@@ -122,7 +122,7 @@ class Containers:
         for path in map(str, discover.state_dirs(node.host, node.root)):
             with suppress(OSError, ValueError, Refusal):  # It is being created or deleted.
                 one = known.get(path)
-                is_same = one and one.stamp == _stamp(node.host, one)
+                is_same = one and one.stamp == _stamp(node.host, path, one.cpuset_dir)
                 found.add(one if one and is_same else self._read(path, one, node))
         for one in self._all:
             one.gone = 0.0 if one in found else one.gone or now
@@ -151,8 +151,10 @@ class Containers:
         return result
 
     def _read(self, path: str, old: Watched | None, node: Inventory) -> Watched:
-        entry = node.entry(container := Container(path, node.host))
-        one = old
+        container = Container(path, node.host)
+        # The stamp comes first, so that an update during the read shows at the next refresh.
+        stamp = _stamp(node.host, path, container.cpuset_dir)
+        entry, one = node.entry(container), old
         if not one or one.pid != container.pid:
             label = Label.of(container.id, container.annotations, container.name)
             born = _birth(container.pid)
@@ -164,7 +166,7 @@ class Containers:
         if entry.facts.load:
             one.exec_mask = NO_CPUS
         one.asks_for_a_place, one.is_protected = entry.asks_for_a_place, bool(entry.cpus)
-        one.stamp = _stamp(node.host, one)
+        one.stamp = stamp
         return one
 
     def _share_out(self, live: list[Watched], isolated: Cpus, now: float) -> None:
@@ -201,8 +203,8 @@ def _birth(pid: int) -> int:
     return now - (time.clock_gettime_ns(time.CLOCK_BOOTTIME) - since_boot)
 
 
-def _stamp(host: Host, one: Watched) -> object:
-    state = f"{one.state_dir}/state.json"
-    stamp = files.stamp(state if files.exists(state) else f"{one.state_dir}/status")
-    shared = files.peek(f"{one.state_dir}/{sharing.NOTE}") if one.asks_for_a_place else ""
-    return stamp, shared, cgroup.effective_cpus(host, one.cpuset_dir)
+def _stamp(host: Host, state_dir: str, cpuset_dir: str) -> object:
+    state = f"{state_dir}/state.json"
+    stamp = files.stamp(state if files.exists(state) else f"{state_dir}/status")
+    shared = files.peek(f"{state_dir}/{sharing.NOTE}")
+    return stamp, shared, cgroup.effective_cpus(host, cpuset_dir)
