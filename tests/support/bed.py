@@ -204,13 +204,15 @@ class Box:
         self.call("start", self.id, via=via)
 
     def remove(self):
-        # A pid namespace ends only when its execs are reaped, and detached ones are ours.
-        delete = subprocess.Popen(
-            self.argv("delete", "--force", "--", self.id, via=self.runtime),
-            stderr=subprocess.DEVNULL,
-            user=self.user,
-        )
-        wait_for(lambda: reap(but=delete.pid) or delete.poll() is not None, 30, "delete")
+        """Fails if the container stays, as the next test would find it on its CPUs."""
+        argv = self.argv("delete", "--force", "--", self.id, via=self.runtime)
+        with tempfile.TemporaryFile() as output:
+            delete = subprocess.Popen(argv, stderr=output, user=self.user)
+            # A pid namespace ends only when its execs are reaped, and detached ones are ours.
+            wait_for(lambda: reap(but=delete.pid) or delete.poll() is not None, 30, "delete")
+            if delete.returncode:
+                output.seek(0)
+                raise RuntimeError(f"{self.id} was not deleted: {output.read().decode()}")
         shutil.rmtree(self.bundle)
 
     def process_file(self, args=SHOW_MASK, **fields):
