@@ -10,7 +10,7 @@ from ocishim import __version__
 from ..conftest import require
 from ..support import arm64, busy, images, machines, scenes
 from ..support.guest import Guest
-from ..support.parts import CACHE, CHECKOUT
+from ..support.parts import LONG_PARTS, CHECKOUT
 
 pytestmark = pytest.mark.long
 
@@ -25,7 +25,7 @@ def image():
 
 @pytest.fixture(scope="module")
 def guest(bed, image):
-    require(CACHE / "debian-base.tar")
+    require(LONG_PARTS / "debian-base.tar")
     require(machines.ARM64.tree)
     require(machines.ARM64.root)
     assert images.build_for_arm64(bed, image) == "arm64"

@@ -15,7 +15,7 @@ from ocishim.core.request import EXEC_CPUS, MODES
 from ..conftest import require
 from ..support import cluster, images, machines, rollout
 from ..support.guest import Guest
-from ..support.parts import CACHE, CONTAINERDS, KUBERNETES, WORKLOADS
+from ..support.parts import LONG_PARTS, CONTAINERDS, KUBERNETES, WORKLOADS
 from .conftest import PROBES
 
 pytestmark = pytest.mark.long
@@ -33,7 +33,7 @@ def node(bed, first_release, last_release):
     """Return a way to call a function in the guest."""
     require(KUBERNETES)
     require(CONTAINERDS["2"])
-    require(CACHE / "debian-base.tar")
+    require(LONG_PARTS / "debian-base.tar")
     archives, errors = images.build_all(bed, first_release, last_release), []
     with (
         cluster.control_plane(bed.dir / "cluster") as (nic, access),

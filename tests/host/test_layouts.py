@@ -210,6 +210,7 @@ def written_by_configure(node, unit):
     return {str(path.relative_to(node.folder)): data.decode() for path, data in changed.items()}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("name", "unit"), [("k3s", "k3s-agent"), ("rke2", "rke2-agent")])
 def test_k3s_and_rke2_with_a_folder_of_drop_ins(session_bed, tmp_path, name, unit):
     text = (CHECKOUT / "tests/layouts/generated.toml").read_text().replace("k3s", name)

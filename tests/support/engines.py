@@ -10,9 +10,9 @@ from pathlib import Path
 from ocishim.core.request import TRANSITION
 
 from .bed import SHOW_MASK, mask_of, run
-from .parts import CACHE, wait_for
+from .parts import LONG_PARTS, wait_for
 
-DOCKER = CACHE / "docker"
+DOCKER = LONG_PARTS / "docker"
 
 
 def _systemd_box(bed, runtime, mode, options=()):

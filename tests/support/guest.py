@@ -20,7 +20,7 @@ from ocishim.noise.watch.events import INSIDE_CALLS, OF_CAUSES, OF_CPUS, OF_LIVE
 
 from . import arm64, scenes
 from .bed import run
-from .parts import BUSYBOX, CACHE, CHECKOUT, PYTHON, WORKAROUNDS
+from .parts import BUSYBOX, CACHE, CHECKOUT, LONG_PARTS, PYTHON, WORKAROUNDS
 from .tracer import EVENTS
 
 MODULES = ("virtio_pci", "virtio_console", "virtio_net", "9pnet_virtio", "9p", "overlay", "veth")
@@ -52,7 +52,8 @@ cp /agent /new/agent
 """
 AGENT = f"""\
 #!/bin/sh
-export PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/root OCISHIM_CACHE='{CACHE}'
+export PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/root
+export OCISHIM_CACHE='{CACHE}' OCISHIM_LONG_PARTS='{LONG_PARTS}'
 cd '{CHECKOUT}' && {PYTHON} -m tests.support.agent
 """
 # A root of unpacked packages has only their files.
@@ -106,7 +107,7 @@ class Machine:
 
     @property
     def tree(self):
-        return CACHE / f"linux-{self.kernel}"
+        return (CACHE if self.kernel in ("6.1", "6.12") else LONG_PARTS) / f"linux-{self.kernel}"
 
 
 class GuestLost(Exception):

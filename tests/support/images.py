@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from ocishim import __version__
 
 from .bed import run
-from .parts import CACHE, CHECKOUT
+from .parts import LONG_PARTS, CHECKOUT
 
 BUSYBOX_IMAGE = "busybox:1.37"
 
@@ -50,7 +50,7 @@ def _builder(bed, folder):
 
     write_busybox(bed, folder / "busybox.tar")
     podman("load", "-i", folder / "busybox.tar")
-    podman("import", CACHE / "debian-base.tar", "localhost/mirror/debian")
+    podman("import", LONG_PARTS / "debian-base.tar", "localhost/mirror/debian")
     yield podman
     shutil.rmtree(folder / "root")
 
@@ -79,7 +79,7 @@ def build_all(bed, first_release, last_release):
 def build_for_arm64(bed, target):
     """Unpack the installer's image for arm64 into `target`, and return its architecture."""
     with _builder(bed, folder := bed.dir / "arm64-images") as podman:
-        layer = run("tar", "-cC", CACHE / "arm64", "bin/busybox").stdout
+        layer = run("tar", "-cC", LONG_PARTS / "arm64", "bin/busybox").stdout
         _write(folder / "base.tar", "localhost/mirror/busybox:arm64", layer, "arm64")
         podman("load", "-i", folder / "base.tar")
         bases = [

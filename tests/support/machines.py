@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from .guest import Machine
-from .parts import CACHE
+from .parts import LONG_PARTS
 
 ISOLATED = "nohz_full=4-7 isolcpus=4-7"
 # QEMU numbers SMT siblings next to each other: 4 and 5 share a core.
@@ -23,7 +23,7 @@ SYSTEMD = Machine("6.12", cgroup=2, cpus=4, cmdline="nohz_full=2-3 isolcpus=2-3"
 ONE_MACHINE = Machine(
     "6.12", cgroup=2, cpus=4, cmdline=SMALL, systemd=True, is_watched=True, is_parallel=True
 )
-ARM64 = Machine("arm64-16k", cgroup=2, cpus=4, cmdline=SMALL, is_watched=True, root=CACHE / "arm64")
+ARM64 = Machine("arm64-16k", cgroup=2, cpus=4, cmdline=SMALL, is_watched=True, root=LONG_PARTS / "arm64")
 SYSTEMD_V1 = Machine("6.1", cgroup=1, cpus=4, cmdline="nohz_full=2-3 isolcpus=2-3", systemd=True)
 REALTIME = Machine("rt", cgroup=2, cpus=4, cmdline="nohz_full=2-3 isolcpus=2-3 irqaffinity=0-1")
 KUBERNETES = Machine(

@@ -12,6 +12,8 @@ from ocishim.node import procfs
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("OCISHIM_CACHE", "/var/cache/ocishim-dev"))
+# The parts that only tests with the marker `long` may use. `./dev test` hides them from the others.
+LONG_PARTS = Path(os.environ.get("OCISHIM_LONG_PARTS", "/nonexistent/only-for-long-tests"))
 PYTHON = shutil.which("/usr/bin/python3") or sys.executable
 OLDEST_PYTHON = CACHE / "oldest/bin/python3.9"
 IS_GUEST = Path("/agent").exists()
@@ -21,19 +23,19 @@ RUNTIMES = {
     "new-runc": CACHE / "runtimes/bin/runc",
     "crun": CACHE / "runtimes/bin/crun",
     "old-crun": CACHE / "oldest/bin/crun",
-    "unstable-runc": CACHE / "unstable/usr/bin/runc",
-    "unstable-crun": CACHE / "unstable/usr/bin/crun",
+    "unstable-runc": LONG_PARTS / "unstable/usr/bin/runc",
+    "unstable-crun": LONG_PARTS / "unstable/usr/bin/crun",
 }
 CONTAINERDS = {
     "1.6": Path("/usr/bin/containerd"),
     "1.7": CACHE / "containerd-1.7/usr/bin/containerd",
-    "2": CACHE / "containerd-2/usr/bin/containerd",
+    "2": LONG_PARTS / "containerd-2/usr/bin/containerd",
 }
 FIRST_RELEASE = "47f16b2"  # Format 1.
 LAST_RELEASE = "e28502a"  # Format 2.
-PODMAN_5 = CACHE / "podman-5/bin/podman"
+PODMAN_5 = LONG_PARTS / "podman-5/bin/podman"
 WORKLOADS = CACHE / "workloads"
-TUNED = CACHE / "tuned"
+TUNED = LONG_PARTS / "tuned"
 KUBERNETES = CACHE / "kubernetes/bin"
 CHART = CHECKOUT / "examples/helm/ocishim"
 PROMETHEUS = CACHE / "prometheus/usr/bin"
