@@ -25,7 +25,7 @@ _CORRECTIONS = {
 
 
 def isolation(host: Host, sources: list[Isolation], isolated: Cpus) -> Iterator[Finding]:
-    line = host.fixed("/proc/cmdline")
+    line = host.text("/proc/cmdline")
     meant = bootline.BootIsolation(line, host.possible, host.present())
     names = list(dict.fromkeys(source.name for source in sources if source.name in SOURCES))
     given = [value for name, value, _ in meant.rejected if name == "nohz_full"]

@@ -39,8 +39,8 @@ def reserved_cpus(host: Host) -> Cpus:
         names = sorted(files.entries(host.sysroot + folder))
         configs += [f"{folder}/{name}" for name in names if name.endswith(".conf")]
     # A drop-in wins over the config, and a flag over both.
-    found = [text for path in configs for text in _KEY.findall(host.fixed(path))]
-    found += [text for path in _FLAG_FILES for text in _FLAG.findall(host.fixed(path))]
+    found = [text for path in configs for text in _KEY.findall(host.text(path))]
+    found += [text for path in _FLAG_FILES for text in _FLAG.findall(host.text(path))]
     found += filter(None, [daemons.flag(words, "--reserved-cpus")])
     with suppress(IndexError, cpulist.CpuListError):
         return cpulist.parse(found[-1].strip(", "))
@@ -55,7 +55,7 @@ def cpu_policy(host: Host) -> tuple[str, str]:
     """Return its CPU manager's policy, and the checkpoint that says so; nothing with no kubelet."""
     roots = [named] if (named := daemons.flag(_words(host), "--root-dir")) else _ROOTS
     checkpoints = (f"{root}/cpu_manager_state" for root in roots)
-    found = [(name, path) for path in checkpoints for name in _POLICY.findall(host.fixed(path))]
+    found = [(name, path) for path in checkpoints for name in _POLICY.findall(host.text(path))]
     return max(found, key=lambda pair: pair[0] == "static", default=("", ""))
 
 

@@ -35,7 +35,7 @@ def is_installed(host: Host) -> bool:
 
 def folders(host: Host) -> list[str]:
     """Return where it looks for profiles. The last wins, and is the operator's."""
-    if given := parse(host.fixed(_MAIN)).get("", {}).get("profile_dirs"):
+    if given := parse(host.text(_MAIN)).get("", {}).get("profile_dirs"):
         return [one.rstrip("/") for one in re.split(r"\s*[,;]\s*", given) if one]
     if host.has("/usr/lib/tuned/profiles"):  # From tuned 2.23.
         return ["/usr/lib/tuned/profiles", "/etc/tuned/profiles"]
@@ -47,11 +47,11 @@ def our_path(host: Host) -> str:
 
 
 def ours(host: Host) -> Units:
-    return parse(host.fixed(our_path(host)))
+    return parse(host.text(our_path(host)))
 
 
 def active(host: Host) -> list[str]:
-    return [name for name in host.fixed(_ACTIVE).split() if _PROFILE_NAME.fullmatch(name)]
+    return [name for name in host.text(_ACTIVE).split() if _PROFILE_NAME.fullmatch(name)]
 
 
 def base(host: Host) -> list[str]:
@@ -73,7 +73,7 @@ def merge(host: Host, names: list[str]) -> Merged:
         if not (path := next((p for p in paths if p not in seen and host.has(p)), "")):
             return
         seen.add(path)
-        units = parse(host.fixed(path))
+        units = parse(host.text(path))
         for included in _includes(units):
             load(included)
         merged.names.append(name.lstrip("-"))

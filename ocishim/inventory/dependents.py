@@ -117,14 +117,14 @@ def _monitored() -> Iterator[Dependent]:
     """A shim or conmon calls the program that it was started with, to kill and delete too."""
     host = Host()
     for pid in procfs.pids():
-        comm = host.fixed(f"/proc/{pid}/comm")
+        comm = host.text(f"/proc/{pid}/comm")
         if not comm.startswith(("containerd-shim", "conmon")):
             continue
-        words = host.fixed(f"/proc/{pid}/cmdline").split("\0")
+        words = host.text(f"/proc/{pid}/cmdline").split("\0")
         if comm.startswith("conmon"):
             name, bundle = route.conmons_runtime(host, pid), daemons.flag(words, "-b", "--bundle")
         else:  # Its working directory is a bundle, where it has noted the runtime.
-            name, bundle = host.fixed(f"/proc/{pid}/cwd/runtime") or "runc", f"/proc/{pid}/cwd"
+            name, bundle = host.text(f"/proc/{pid}/cwd/runtime") or "runc", f"/proc/{pid}/cwd"
         if name and any(words):  # One that has ended has no command line.
             pod, id = _pod_in(bundle), daemons.flag(words, "-id", "-c", "--cid") or str(pid)
             label = _label(id, daemons.flag(words, "-n"), pod.namespace, pod.name)

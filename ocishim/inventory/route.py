@@ -83,7 +83,7 @@ def called_by(host: Host, monitor: int, name: str) -> Path:
     """Return the file that a monitor finds on its PATH, where it looks at each call."""
     if name.startswith("/"):
         return Path(host.sysroot + name)
-    environ = host.fixed(f"/proc/{monitor}/environ").split("\0")
+    environ = host.text(f"/proc/{monitor}/environ").split("\0")
     path = next((one[5:] for one in environ if one.startswith("PATH=")), "")
     # Reading that takes CAP_SYS_PTRACE, which neither watch's unit nor its pod has.
     usual = [*SHIM_FOLDERS, *distributions.programs(host.sysroot), *SYSTEM_PATH]
@@ -111,6 +111,6 @@ def _monitor(container: Container) -> int:
 
 def conmons_runtime(host: Host, pid: int) -> str:
     """Return the runtime that a conmon or conmon-rs was given; nothing for another process."""
-    if not host.fixed(f"/proc/{pid}/comm").startswith("conmon"):
+    if not host.text(f"/proc/{pid}/comm").startswith("conmon"):
         return ""
-    return daemons.flag(host.fixed(f"/proc/{pid}/cmdline").split("\0"), "-r", "--runtime")
+    return daemons.flag(host.text(f"/proc/{pid}/cmdline").split("\0"), "-r", "--runtime")

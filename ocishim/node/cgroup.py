@@ -20,9 +20,8 @@ def mount(host: Host, controller: str) -> str:
 
 def of_process(host: Host, pid: int) -> dict[str, str]:
     """Return a process's cgroup directories by controller. The key on v2 is empty."""
-    host.reads.is_complete = False
     found = {}
-    for line in host.fixed(f"/proc/{pid}/cgroup").split("\n"):
+    for line in host.text(f"/proc/{pid}/cgroup").split("\n"):
         names, _, path = line.partition(":")[2].partition(":")
         if not path:
             continue
@@ -57,14 +56,22 @@ def is_exclusive(host: Host, directory: str) -> bool:
 
 def effective_cpus(host: Host, directory: str) -> Cpus:
     """Return the CPUs that tasks in `directory` get; none if that is unknown."""
+    paths = effective_files(host, directory)
+    return host.cpus(paths[-1]) if paths else NO_CPUS
+
+
+def effective_files(host: Host, directory: str) -> list[str]:
+    """Return the files that say so. All but the last are missing or empty."""
     if directory and not host.is_unified:
-        return host.cpus(f"{directory}/cpuset.effective_cpus")
+        return [f"{directory}/cpuset.effective_cpus"]
+    paths = []
     while directory.startswith(CGROUP_DIR):
-        if cpus := host.cpus(f"{directory}/{_EFFECTIVE}"):
-            return cpus
+        paths.append(f"{directory}/{_EFFECTIVE}")
+        if host.text(paths[-1]):
+            break
         # A cgroup without the controller follows its nearest ancestor that has it.
         directory = directory.rpartition("/")[0]
-    return NO_CPUS
+    return paths
 
 
 def with_quota(host: Host, directory: str) -> str:

@@ -110,6 +110,10 @@ class Container:
         names = names if pod.name else self.name
         return printable(f"container {self.id[:13]}" + (f" ({names})" if names else ""))
 
+    def note_path(self, name: str) -> str:
+        """Return the path of a file in its state directory, as `host` takes it."""
+        return f"{self.state_dir}/{name}".removeprefix(self.host.sysroot)
+
     @property
     def has_offer(self) -> bool:
         """A look at `sharing.NOTE` that spares all other containers an import."""
@@ -118,13 +122,7 @@ class Container:
     def sharing(self) -> Sharing:
         from ..core import sharing  # Only containers that ask for shared CPUs pay for it.
 
-        path = f"{self.state_dir}/{sharing.NOTE}"
-        self.host.reads.add_line(path, line := files.peek(path))
-        # The launcher must not repeat a plan while a change is waiting to be finished.
-        change = f"{self.state_dir}/{sharing.CHANGE_NOTE}"
-        self.host.reads.add_line(change, "")
-        self.host.reads.is_complete &= not files.exists(change)
-        return sharing.Sharing.from_line(line)
+        return sharing.Sharing.from_line(self.host.text(self.note_path(sharing.NOTE)))
 
     @property
     def is_pooled(self) -> bool:

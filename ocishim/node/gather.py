@@ -1,4 +1,4 @@
-"""Reads the facts about one exec. `Host.reads` is left with those that can change."""
+"""Reads the facts about one exec. `basis` lists those that can change."""
 
 from __future__ import annotations
 
@@ -115,7 +115,7 @@ def machine(host: Host, sources: list[Isolation], cpuset: Cpus) -> Machine:
         nodes=host.numa_nodes(),
         siblings=NO_CPUS if first is None else host.siblings(first),
         remembers=kernels.remembers_affinity(host.release()),
-        limits_realtime=host.fixed("/proc/sys/kernel/sched_rt_runtime_us") != "-1",
+        limits_realtime=host.text("/proc/sys/kernel/sched_rt_runtime_us") != "-1",
     )
 
 

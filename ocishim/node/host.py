@@ -12,49 +12,28 @@ SOURCES = ("nohz_full", "isolcpus", "partition")
 CPU_DIR = "/sys/devices/system/cpu"
 NODE_DIR = "/sys/devices/system/node"
 CGROUP_DIR = "/sys/fs/cgroup"
-
-
-class Reads:
-    """What was read that can change. A decision holds for as long as all of it reads the same."""
-
-    def __init__(self) -> None:
-        self.lines: dict[str, str] = {}  # A line that the file had; empty for no file or no text.
-        self.runtime_stamp = ""
-        self.is_complete = True  # False after a read that neither of these can describe.
-
-    def add_line(self, path: str, line: str) -> None:
-        if "\n" in path + line or self.lines.setdefault(path, line) != line:
-            self.is_complete = False
+ISOLATED_PARTITIONS = f"{CGROUP_DIR}/cpuset.cpus.isolated"
 
 
 class Host:
-    """Every read goes into `reads`, except with `fixed`, which is for what only a boot changes."""
-
     def __init__(self, sysroot: str = "") -> None:
         self.sysroot = sysroot.rstrip("/")
-        self.reads = Reads()
-        self.possible = _cpus(self.fixed(f"{CPU_DIR}/possible"))
+        self.possible = _cpus(self.text(f"{CPU_DIR}/possible"))
         self.is_unified = self.has(f"{CGROUP_DIR}/cgroup.controllers")
 
-    def fixed(self, path: str) -> str:
+    def text(self, path: str) -> str:
+        """Return a file's stripped text, or nothing if it can't be read."""
         return files.peek(self.sysroot + path)
 
     def has(self, path: str) -> bool:
-        """Whether this kernel has a file. Not for those that come and go."""
         return files.exists(self.sysroot + path)
 
     def line(self, path: str, start: str = "") -> str:
         """Return the rest of a file's first line that begins with `start`, or nothing."""
-        try:
-            text = files.read(self.sysroot + path)
-        except OSError:
-            text = ""
-        found = next((line for line in text.split("\n") if line.startswith(start)), None)
-        self.reads.add_line(self.sysroot + path, text if found is None else found)
-        return "" if found is None else found.removeprefix(start)
+        lines = (line for line in self.text(path).split("\n") if line.startswith(start))
+        return next(lines, start).removeprefix(start)
 
     def entries(self, path: str) -> list[str]:
-        self.reads.is_complete = False
         return files.entries(self.sysroot + path)
 
     def cpus(self, path: str, start: str = "") -> Cpus:
@@ -69,19 +48,18 @@ class Host:
     def is_root(self) -> bool:
         """Whether this process is root, and not just in a user namespace."""
         identity = ["0", "0", "4294967295"]
-        return posix.geteuid() == 0 and self.fixed("/proc/self/uid_map").split() in ([], identity)
+        return posix.geteuid() == 0 and self.text("/proc/self/uid_map").split() in ([], identity)
 
     def release(self) -> str:
-        version = self.fixed("/proc/sys/kernel/osrelease")
-        return version or "".join(self.fixed("/proc/version").split()[2:3])
+        version = self.text("/proc/sys/kernel/osrelease")
+        return version or "".join(self.text("/proc/version").split()[2:3])
 
-    # The topology changes only with `online`.
     def siblings(self, cpu: int) -> Cpus:
-        return _cpus(self.fixed(f"{CPU_DIR}/cpu{cpu}/topology/thread_siblings_list"))
+        return _cpus(self.text(f"{CPU_DIR}/cpu{cpu}/topology/thread_siblings_list"))
 
     def numa_nodes(self) -> list[Cpus]:
-        numbers = _cpus(self.fixed(f"{NODE_DIR}/online"))
-        return [_cpus(self.fixed(f"{NODE_DIR}/node{number}/cpulist")) for number in numbers]
+        numbers = _cpus(self.text(f"{NODE_DIR}/online"))
+        return [_cpus(self.text(f"{NODE_DIR}/node{number}/cpulist")) for number in numbers]
 
     def isolation(self, source: str) -> Isolation:
         """Read one of `SOURCES`. The boot line comes first, then what sysfs has in force."""
@@ -91,7 +69,7 @@ class Host:
         if cpus := self._boot_isolation(has_nohz=True).named.get(source):
             return Isolation(source, cpus, "/proc/cmdline")
         sysfs = f"{CPU_DIR}/{'isolated' if source == 'isolcpus' else source}"
-        return Isolation(source, _cpus(self.fixed(sysfs)), sysfs)
+        return Isolation(source, _cpus(self.text(sysfs)), sysfs)
 
     def can_stop_the_tick(self) -> bool:
         return self.has(f"{CPU_DIR}/nohz_full")
@@ -101,14 +79,13 @@ class Host:
         return self._boot_isolation(self.can_stop_the_tick())
 
     def _boot_isolation(self, has_nohz: bool) -> BootIsolation:
-        present = _cpus(self.fixed(f"{CPU_DIR}/present")) or self.possible
-        return BootIsolation(self.fixed("/proc/cmdline"), self.possible, present, has_nohz)
+        present = _cpus(self.text(f"{CPU_DIR}/present")) or self.possible
+        return BootIsolation(self.text("/proc/cmdline"), self.possible, present, has_nohz)
 
     def _partitions(self) -> Isolation:
-        summary = f"{CGROUP_DIR}/cpuset.cpus.isolated"
-        if self.has(summary) or not self.is_unified:
-            return Isolation("partition", self.cpus(summary), summary)
-        # Kernels without the summary only have partitions whose parent is one too.
+        if self.has(ISOLATED_PARTITIONS) or not self.is_unified:
+            return Isolation("partition", self.cpus(ISOLATED_PARTITIONS), ISOLATED_PARTITIONS)
+        # Kernels without that file only have partitions whose parent is one too.
         cpus = NO_CPUS
         parents = [CGROUP_DIR]
         while parents:
@@ -120,6 +97,19 @@ class Host:
                 if kind in ("isolated", "root"):
                     parents.append(f"{parent}/{name}")
         return Isolation("partition", cpus, f"{CGROUP_DIR}/**/cpuset.cpus.partition")
+
+
+class Snapshot(Host):
+    """Reads each file once, so that a cached plan holds the very lines that it was made from."""
+
+    def __init__(self, sysroot: str = "") -> None:
+        self._texts: dict[str, str] = {}
+        super().__init__(sysroot)
+
+    def text(self, path: str) -> str:
+        if path not in self._texts:
+            self._texts[path] = super().text(path)
+        return self._texts[path]
 
 
 def _cpus(text: str) -> Cpus:

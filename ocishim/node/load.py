@@ -34,7 +34,6 @@ class _Counters:
 
 def measure(container: Container, candidates: Cpus) -> Load:
     host = container.host
-    host.reads.is_complete = False
     load = Load({cpu: host.siblings(cpu) - {cpu} for cpu in candidates})
     proc = f"{host.sysroot}/proc"
     tasks = (procfs.thread(tid, proc) for tid in cgroup.threads(host, container.cpuset_dir))
@@ -107,7 +106,7 @@ def relief(host: Host, cpu: int) -> str:
     if _may_throttle(host):
         return THROTTLING
     if host.has(f"{DEBUG_DIR}/fair_server"):
-        has_server = host.fixed(f"{DEBUG_DIR}/fair_server/cpu{cpu}/runtime") != "0"
+        has_server = host.text(f"{DEBUG_DIR}/fair_server/cpu{cpu}/runtime") != "0"
     else:
         has_server = not host.has(DEBUG_DIR) and kernels.may_have_fair_server(host.release())
     return "the fair server" if has_server else ""
@@ -116,7 +115,7 @@ def relief(host: Host, cpu: int) -> str:
 def _may_throttle(host: Host) -> bool:
     """This follows `update_curr_rt`. Doubt counts as yes."""
     runtime, period = (
-        host.fixed(f"/proc/sys/kernel/sched_rt_{n}_us") for n in ("runtime", "period")
+        host.text(f"/proc/sys/kernel/sched_rt_{n}_us") for n in ("runtime", "period")
     )
     if runtime == "-1":
         return False
@@ -156,13 +155,15 @@ def _is_hopeless(host: Host, candidates: Cpus, threads: list[Task]) -> bool:
     if posix.sched_getscheduler(0) in (posix.SCHED_FIFO, posix.SCHED_RR):
         return False  # The exec inherits that, and may outrank the loops.
 
+    proc = f"{host.sysroot}/proc"
+
     def sleeps(thread: Task) -> str:
-        return host.line(f"/proc/{thread.pid}/status", "voluntary_ctxt_switches:")
+        return "".join(procfs.status(thread.pid, "voluntary_ctxt_switches", proc))
 
     before = {one: sleeps(one) for one in threads if one.is_realtime and not one.has_budget}
     if not candidates <= {thread.cpu for thread in before}:
         return False
     time.sleep(SPIN)
     loops = (thread for thread, count in before.items() if count and count == sleeps(thread))
-    again = (procfs.thread(thread.pid, f"{host.sysroot}/proc") for thread in loops)
+    again = (procfs.thread(thread.pid, proc) for thread in loops)
     return candidates <= {task.cpu for task in again if task and task.state == "R"}

@@ -40,6 +40,6 @@ def _of_docker(host: Host, id: str, config: quickjson.Object) -> str:
     sources = [mount.get("source", "") for mount in config.get("mounts") or []]
     for path in [*(one for one in sources if id in one), str(dig(config, "root", "path"))]:
         while path := path.rpartition("/")[0]:
-            if text := host.fixed(f"{path}/containers/{id}/config.v2.json"):
+            if text := host.text(f"{path}/containers/{id}/config.v2.json"):
                 return str(quickjson.loads(text)["Name"]).lstrip("/")
     return ""

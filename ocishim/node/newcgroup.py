@@ -23,7 +23,7 @@ def foresee(host: Host, call: Call, path: str) -> NewCgroup:
     is_certain = systemd is None and path.startswith("/")
     if systemd is None and not is_certain:  # runc puts it below or beside its own.
         allowed &= cgroup.effective_cpus(host, cgroup.own_cpuset(host))
-    controllers = host.fixed(f"{CGROUP_DIR}/cgroup.controllers").split()
+    controllers = host.text(f"{CGROUP_DIR}/cgroup.controllers").split()
     if (
         manager == "disabled"
         or not host.is_root()
@@ -64,4 +64,4 @@ def _slice_path(name: str) -> str:
 def systemd_version(host: Host) -> int:
     """Return 0 if that is unknown."""
     # Asking systemd would take a D-Bus client or another program. Its library has it in its name.
-    return (*version_of(host.fixed("/proc/1/maps").partition("/libsystemd-shared-")[2][:9]), 0)[0]
+    return (*version_of(host.text("/proc/1/maps").partition("/libsystemd-shared-")[2][:9]), 0)[0]

@@ -78,9 +78,9 @@ def pid_depth(pid: int) -> int:
     return len(status(pid, "NSpid"))
 
 
-def status(pid: int, key: str) -> list[str]:
+def status(pid: int, key: str, proc: str = "/proc") -> list[str]:
     # The first line has the task's name, in which the kernel escapes a line's end.
-    return files.peek(f"/proc/{pid}/status").partition(f"\n{key}:")[2].partition("\n")[0].split()
+    return files.peek(f"{proc}/{pid}/status").partition(f"\n{key}:")[2].partition("\n")[0].split()
 
 
 def descends_from(pid: int, ancestor: int) -> bool:

@@ -29,8 +29,8 @@ from ..core.facts import Facts
 from ..core.masks import Plan
 from ..core.runtimes import Identity, Runtime
 from ..core.settings import Settings
-from ..node import binary
-from ..node.host import Reads
+from ..node import basis, binary
+from ..node.container import Container
 from .notes import Notes
 
 PLAIN_MARK = "ocishim.plain."
@@ -39,7 +39,14 @@ PYTHON = "ocishim.python"
 IDENTITY = "ocishim.identity"
 
 
-def save(notes: Notes, settings: Settings, facts: Facts, decision: Decision, reads: Reads) -> None:
+def save(
+    notes: Notes,
+    settings: Settings,
+    container: Container,
+    facts: Facts,
+    decision: Decision,
+    runtime_stamp: str,
+) -> None:
     """Note a decision that had no warning, if the launcher can repeat it."""
     outcome, runtime = decision.outcome, facts.runtime
     if not settings.key:
@@ -50,9 +57,10 @@ def save(notes: Notes, settings: Settings, facts: Facts, decision: Decision, rea
             mtime = posix.stat(settings.runtime_path).st_mtime_ns
             notes.replace(PLAIN_MARK + settings.key, "", mtime)
         else:
-            notes.replace(PLAN, _note(settings, Reads()))
-    elif reads.is_complete and _is_repeatable(facts, decision):
-        notes.replace(PLAN, _note(settings, reads, outcome if isinstance(outcome, Plan) else None))
+            notes.replace(PLAN, _note(settings, None, "", {}))
+    elif _is_repeatable(facts, decision) and (lines := basis.lines(container, facts)):
+        plan = outcome if isinstance(outcome, Plan) else None
+        notes.replace(PLAN, _note(settings, plan, runtime_stamp, lines))
 
 
 def _is_repeatable(facts: Facts, decision: Decision) -> bool:
@@ -87,7 +95,7 @@ def vouch_for_python(notes: Notes, stamp: str) -> None:
         notes.replace(PYTHON, f"{stamp}\n")
 
 
-def identify_runtime(notes: Notes, settings: Settings, reads: Reads) -> Runtime:
+def identify_runtime(notes: Notes, settings: Settings) -> Identity:
     known = [settings.identity]
     try:
         noted = quickjson.loads(notes.read(IDENTITY) or "{}")
@@ -96,24 +104,20 @@ def identify_runtime(notes: Notes, settings: Settings, reads: Reads) -> Runtime:
     except (KeyError, TypeError, ValueError):
         pass
     now = binary.identify(settings.runtime_path, known)
-    reads.runtime_stamp = now.stamp
     if all(now.stamp != identity.stamp for identity in known):
         runtime = now.runtime
         noted = {"stamp": now.stamp, "version": runtime.version, "traits": list(runtime.traits)}
         notes.replace(IDENTITY, quickjson.dumps(noted))
-    return now.runtime
+    return now
 
 
-def _note(settings: Settings, reads: Reads, plan: Plan | None = None) -> str:
+def _note(settings: Settings, plan: Plan | None, stamp: str, lines: dict[str, str]) -> str:
     mask = field = variables = ""
     if plan:
         mask = cpulist.render(plan.runtime_mask)
         variables = "".join(f"{quickjson.dumps(entry)}," for entry in plan.variables)
     if plan and plan.handoff == masks.SPEC:
         field = f'"{spec.FIELD}":{spec.field(plan.initial, plan.final)},'
-    lines = dict(reads.lines)
-    # The launcher gets these two by other means.
-    stamp = reads.runtime_stamp
-    caller = lines.pop(f"{settings.sysroot}/proc/self/status", "")
-    checks = [f"{path}\n{line}" for path, line in lines.items()]
+    caller = lines.pop(basis.CALLER, "")  # The launcher gets it by other means.
+    checks = [f"{settings.sysroot}{path}\n{line}" for path, line in lines.items()]
     return "\n".join([settings.key, mask, field, variables, stamp, caller, *checks, "end\n"])

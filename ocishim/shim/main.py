@@ -17,7 +17,7 @@ from ..core.settings import Settings
 from ..node import files
 from ..node.container import Container, default_root
 from ..node.gather import gather, isolated, request_of
-from ..node.host import Host
+from ..node.host import Host, Snapshot
 from . import cache, handoff, specfile
 from .invocation import Invocation, Signals, original_environment
 from .notes import Notes
@@ -92,15 +92,15 @@ def _put_shared_cpus_right(container: Container, settings: Settings, notes: Note
         except Exception:  # The exec is placed all the same, and doctor reports what is left.
             pass
     lock.close()
-    container.host.reads.is_complete &= not view.is_stale(container)  # Or no exec would try again.
 
 
 def _place(invocation: Invocation, container: Container, settings: Settings, notes: Notes) -> None:
     """Prepare `invocation` so that the exec lands where it should."""
-    runtime = cache.identify_runtime(notes, settings, container.host.reads)
-    process_text = specfile.read(invocation, runtime)
+    identity = cache.identify_runtime(notes, settings)
+    process_text = specfile.read(invocation, identity.runtime)
     request = request_of(container, settings)
-    facts = gather(invocation.call, process_text, container, runtime, settings, request)
+    container.host = Snapshot(settings.sysroot)
+    facts = gather(invocation.call, process_text, container, identity.runtime, settings, request)
     cache.save_load(notes, facts)
     decision = decide(facts)
     if decision.is_skipped_for(HOPELESS):
@@ -115,7 +115,7 @@ def _place(invocation: Invocation, container: Container, settings: Settings, not
     if decision.warning:
         _record(notes, invocation.call, decision.warning)
     else:
-        cache.save(notes, settings, facts, decision, container.host.reads)
+        cache.save(notes, settings, container, facts, decision, identity.stamp)
 
 
 def _parse(kind: str, args: list[str], environ: dict[bytes, bytes]) -> tuple[Call, str]:

@@ -35,7 +35,7 @@ class SharedCpus:
 
     @classmethod
     def of(cls, container: Container, notes: Notes, isolated: Cpus) -> SharedCpus:
-        host = Host(container.host.sysroot)  # What is read here is no part of a cached plan.
+        host = Host(container.host.sysroot)  # Not a snapshot.
         cpuset = Cpuset(host, container.cpuset_dir, container.linux("cgroupsPath"), container.id)
         shared = cls(cpuset, notes, isolated)
         shared.label = container.linux("mountLabel")

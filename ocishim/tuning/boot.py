@@ -97,7 +97,7 @@ class StableClock(Setting):
     stage = BOOT
 
     def check(self, host: Host, split: Split) -> Difference | None:
-        if (source := host.fixed(_CLOCKSOURCE)) not in ("hpet", "acpi_pm", "refined-jiffies"):
+        if (source := host.text(_CLOCKSOURCE)) not in ("hpet", "acpi_pm", "refined-jiffies"):
             return None
         return Difference(
             f"the clock source is {source}, so the kernel does not trust the TSC",

@@ -61,7 +61,7 @@ class DefaultAffinity(Setting):
     why = "A device that is added or reset gets new interrupts, which may go there."
 
     def check(self, host: Host, split: Split) -> Difference | None:
-        if not (cpus := from_hex(host.fixed(DEFAULT_MASK)) & split.isolated):
+        if not (cpus := from_hex(host.text(DEFAULT_MASK)) & split.isolated):
             return None
         return Difference(
             f"the default affinity of new interrupts has the isolated CPU {render(cpus)}",
@@ -175,8 +175,8 @@ def _is_cpus_own(words: list[str]) -> bool:
 def _ban_list(host: Host) -> tuple[str, Cpus]:
     """Return the variable that the daemon goes by, if any. Its file may have changed since."""
     pids = procfs.called("irqbalance", f"{host.sysroot}/proc")
-    text = "".join(host.fixed(f"/proc/{pid}/environ") for pid in pids[:1]).replace("\0", "\n")
-    text = text or "\n".join(map(host.fixed, _IRQBALANCE_FILES))
+    text = "".join(host.text(f"/proc/{pid}/environ") for pid in pids[:1]).replace("\0", "\n")
+    text = text or "\n".join(map(host.text, _IRQBALANCE_FILES))
     pattern = r"""(?m)^[ \t]*(IRQBALANCE_BANNED_CPU(?:S|LIST))=["']?([\w,-]*)"""
     given = dict(re.findall(pattern, text))
     if mask := given.get("IRQBALANCE_BANNED_CPUS"):

@@ -21,7 +21,7 @@ def boot_line(split: Split) -> str:
 def is_booted(host: Host, split: Split) -> bool:
     """Whether the kernel has taken from its command line all that `boot_line` asks for."""
     flags = host.boot_isolation().flags
-    given = dict(bootline.parameters(host.fixed("/proc/cmdline")))
+    given = dict(bootline.parameters(host.text("/proc/cmdline")))
     is_same = [*flags.values()] == [split.isolated] * 3
     return is_same and given.get("irqaffinity") == render(split.housekeeping)
 

@@ -19,7 +19,7 @@ class SystemdAffinity(Setting):
 
     def check(self, host: Host, split: Split) -> Difference | None:
         mask = host.cpus("/proc/1/status", "Cpus_allowed_list:")
-        if host.fixed("/proc/1/comm") != "systemd" or not mask & split.isolated:
+        if host.text("/proc/1/comm") != "systemd" or not mask & split.isolated:
             return None
         return Difference(
             f"systemd may use the isolated CPU {render(mask & split.isolated)}",

@@ -78,7 +78,7 @@ class Mask(Setting):
 
     def masks(self, host: Host) -> dict[str, Cpus]:
         return {
-            path: host.cpus(path) if self.is_list else from_hex(host.fixed(path))
+            path: host.cpus(path) if self.is_list else from_hex(host.text(path))
             for path in paths(host, self.pattern)
         }
 
@@ -102,7 +102,7 @@ class Value(Setting):
     only_with: str = ""  # A file without which it has no effect.
 
     def check(self, host: Host, split: Split) -> Difference | None:
-        values = {path: _chosen(host.fixed(path)) for path in self._paths(host, split)}
+        values = {path: _chosen(host.text(path)) for path in self._paths(host, split)}
         wrong = [path for path, value in values.items() if not re.fullmatch(self.fine, value)]
         if not wrong:
             return None
@@ -121,7 +121,7 @@ class Value(Setting):
         needed = self.only_with or self.pattern
         cpus = (cpu for cpu in sorted(split.isolated) if host.has(needed.format(cpu=cpu)))
         named = dict.fromkeys(self.pattern.format(cpu=cpu) for cpu in cpus)
-        return [path for path in named if host.fixed(path)]
+        return [path for path in named if host.text(path)]
 
 
 def split_of(host: Host, isolated: Cpus) -> Split:

@@ -22,7 +22,7 @@ class Relief(Setting):
     is_trade_off = True
 
     def check(self, host: Host, split: Split) -> Difference | None:
-        if not host.fixed(_THROTTLE):
+        if not host.text(_THROTTLE):
             return None
         cpu = min(split.isolated)
         relief = load.relief(host, cpu) or ("stalld" if load.has_stalld(host) else "")
@@ -32,7 +32,7 @@ class Relief(Setting):
     def turn_on(self, host: Host, cpu: int) -> str:
         ways = "Have the loop sleep now and then"
         ways += "" if load.has_stalld(host) else ", or run stalld"
-        if host.fixed(server := f"{load.DEBUG_DIR}/fair_server/cpu{cpu}/runtime") == "0":
+        if host.text(server := f"{load.DEBUG_DIR}/fair_server/cpu{cpu}/runtime") == "0":
             return f"{ways}; or turn the fair server on, for up to 5%: `echo 50000000 > {server}`."
         if not load.relief(host, cpu) and not kernels.may_have_fair_server(host.release()):
             return f"{ways}; or throttle it, by 5%: `echo 950000 > {_THROTTLE}`."
@@ -55,7 +55,7 @@ class TimerMigration(Setting):
     is_trade_off = True
 
     def check(self, host: Host, split: Split) -> Difference | None:
-        if host.fixed(_TIMER_MIGRATION) != "0":
+        if host.text(_TIMER_MIGRATION) != "0":
             return None
         return Difference(
             f"timers that are set on CPU {render(split.isolated)} stay there",

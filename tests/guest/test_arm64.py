@@ -10,7 +10,7 @@ from ocishim import __version__
 from ..conftest import require
 from ..support import arm64, busy, images, machines, scenes
 from ..support.guest import Guest
-from ..support.parts import LONG_PARTS, CHECKOUT
+from ..support.parts import CHECKOUT, LONG_PARTS
 
 pytestmark = pytest.mark.long
 

@@ -15,7 +15,7 @@ from ocishim.core.request import EXEC_CPUS, MODES
 from ..conftest import require
 from ..support import cluster, images, machines, rollout
 from ..support.guest import Guest
-from ..support.parts import LONG_PARTS, CONTAINERDS, KUBERNETES, WORKLOADS
+from ..support.parts import CONTAINERDS, KUBERNETES, LONG_PARTS, WORKLOADS
 from .conftest import PROBES
 
 pytestmark = pytest.mark.long

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from ocishim import __version__
 
 from .bed import run
-from .parts import LONG_PARTS, CHECKOUT
+from .parts import CHECKOUT, LONG_PARTS
 
 BUSYBOX_IMAGE = "busybox:1.37"
 

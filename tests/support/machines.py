@@ -23,7 +23,9 @@ SYSTEMD = Machine("6.12", cgroup=2, cpus=4, cmdline="nohz_full=2-3 isolcpus=2-3"
 ONE_MACHINE = Machine(
     "6.12", cgroup=2, cpus=4, cmdline=SMALL, systemd=True, is_watched=True, is_parallel=True
 )
-ARM64 = Machine("arm64-16k", cgroup=2, cpus=4, cmdline=SMALL, is_watched=True, root=LONG_PARTS / "arm64")
+ARM64 = Machine(
+    "arm64-16k", cgroup=2, cpus=4, cmdline=SMALL, is_watched=True, root=LONG_PARTS / "arm64"
+)
 SYSTEMD_V1 = Machine("6.1", cgroup=1, cpus=4, cmdline="nohz_full=2-3 isolcpus=2-3", systemd=True)
 REALTIME = Machine("rt", cgroup=2, cpus=4, cmdline="nohz_full=2-3 isolcpus=2-3 irqaffinity=0-1")
 KUBERNETES = Machine(
