@@ -9,7 +9,7 @@ from ..cpulist import Cpus, render
 from ..errors import quoted
 from ..inventory import busy, origin
 from ..inventory.entry import Entry
-from ..node import cgroup, load, procfs
+from ..node import load, procfs
 from ..node.container import Container
 from ..node.host import Host
 from ..node.procfs import Task
@@ -36,7 +36,7 @@ class Snapshot:
 
 def rivals(entry: Entry, cpus: Cpus, seen: Snapshot) -> Iterator[Finding]:
     container, isolated = entry.container, entry.facts.machine.isolated
-    own = set(cgroup.threads(container.host, container.cpuset_dir))
+    own = set(container.threads())
 
     def is_rival(task: Task) -> bool:
         """`on_shared_cpus` covers the container's own threads there."""
@@ -148,7 +148,7 @@ def roaming_execs(entry: Entry, seen: Snapshot) -> Iterator[Finding]:
 
 
 def _tasks(container: Container) -> list[Task]:
-    tids = [] if container.host.sysroot else cgroup.threads(container.host, container.cpuset_dir)
+    tids = [] if container.host.sysroot else container.threads()
     return [task for task in map(procfs.thread, tids) if task]
 
 

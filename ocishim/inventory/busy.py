@@ -21,7 +21,7 @@ def threads(host: Host, candidates: list[Task]) -> list[Task]:
     found = [task for task in candidates if task.state == "R"]
     if host.sysroot:  # A copy of /proc has only the one look.
         return found
-    found = [task for task in found if task.pid != os.getpid()]
+    found = [task for task in found if task.pid != procfs.own_pid()]
     for _ in range(LOOKS if found else 0):
         time.sleep(PAUSE)
         again = (procfs.thread(task.pid) for task in found)
@@ -50,7 +50,7 @@ class OnSharedCpu:
 
 def on_shared_cpus(host: Host, cpuset_dir: str, init: int, added: Cpus) -> list[OnSharedCpu]:
     """The mask comes first, as it costs a hundredth of a look at /proc."""
-    tids = cgroup.threads(host, cpuset_dir) if added and not host.sysroot else []
+    tids = cgroup.threads_of(host, cpuset_dir, init) if added and not host.sysroot else []
     tasks = (procfs.thread(tid) for tid in tids if procfs.mask(tid) & added)
     ticks = LONGER_THAN_A_PROBE * os.sysconf("SC_CLK_TCK")
     found = threads(host, [task for task in tasks if task and task.cpu_ticks >= ticks])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..cpulist import NO_CPUS, Cpus
-from . import files
+from . import files, procfs
 from .host import CGROUP_DIR, Host
 
 _EFFECTIVE = "cpuset.cpus.effective"
@@ -93,6 +93,24 @@ def threads(host: Host, directory: str) -> list[int]:
         found += map(int, files.peek(f"{folder}/{name}").split())
         folders += files.subfolders(folder)
     return found
+
+
+def threads_of(host: Host, directory: str, init_pid: int) -> list[int]:
+    """As `threads`, for a container. A cgroup lists only those in the reader's pid namespace."""
+    if host.sysroot or not procfs.is_of_other_namespace():
+        return threads(host, directory)
+    # An engine's monitor is the parent of init, and of the execs that it starts.
+    family = procfs.with_descendants([procfs.parent(init_pid) or init_pid])
+    members = (pid for pid in family if _is_member(host, pid, directory))
+    return [tid for pid in members for tid in procfs.threads(pid)]
+
+
+def _is_member(host: Host, pid: int, directory: str) -> bool:
+    """In a cgroup namespace, a path starts with `..` in place of its first names."""
+    file, start = ("cgroup", "0::") if host.is_unified else ("cpuset", "")
+    path = host.line(f"/proc/{pid}/{file}", start)
+    names = [name for name in path.split("/") if name not in ("", "..")]
+    return any(directory.endswith("/".join(["", *names[: n + 1]])) for n in range(len(names)))
 
 
 def destination(host: Host, kind: str, configured: str, sub: str, init_pid: int) -> str:

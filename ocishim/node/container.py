@@ -110,6 +110,9 @@ class Container:
         names = names if pod.name else self.name
         return printable(f"container {self.id[:13]}" + (f" ({names})" if names else ""))
 
+    def threads(self) -> list[int]:
+        return cgroup.threads_of(self.host, self.cpuset_dir, self.pid)
+
     def note_path(self, name: str) -> str:
         """Return the path of a file in its state directory, as `host` takes it."""
         return f"{self.state_dir}/{name}".removeprefix(self.host.sysroot)

@@ -12,7 +12,7 @@ import time
 from ..core import kernels, quickjson
 from ..core.load import Load
 from ..cpulist import Cpus
-from . import cgroup, files, procfs
+from . import files, procfs
 from .container import Container
 from .host import Host
 from .procfs import Task
@@ -36,7 +36,7 @@ def measure(container: Container, candidates: Cpus) -> Load:
     host = container.host
     load = Load({cpu: host.siblings(cpu) - {cpu} for cpu in candidates})
     proc = f"{host.sysroot}/proc"
-    tasks = (procfs.thread(tid, proc) for tid in cgroup.threads(host, container.cpuset_dir))
+    tasks = (procfs.thread(tid, proc) for tid in container.threads())
     threads = [task for task in tasks if task and task.state == "R"]
     _add(load, threads)
     load.own = frozenset(thread.cpu for thread in threads)
@@ -65,7 +65,7 @@ def _measure_others(load: Load, candidates: Cpus, own_threads: int, state_dir: s
         if is_fresh:
             break
         start = now  # The past says busy, but by whom, and is it still so?
-    others = (task for task in procfs.user_threads() if task.pid != posix.getpid())
+    others = (task for task in procfs.user_threads() if task.pid != procfs.own_pid())
     return [task for task in others if task.state == "R" and task.cpu in candidates]
 
 

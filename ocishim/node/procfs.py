@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posix
 
-from ..cpulist import Cpus
+from ..cpulist import NO_CPUS, Cpus, parse
 from . import files
 
 PF_FORKNOEXEC = 0x40
@@ -116,11 +116,23 @@ def with_descendants(roots: list[int]) -> list[int]:
     return found
 
 
-def mask(tid: int) -> Cpus:
+def own_pid() -> int:
+    """Return this process's pid as /proc has it."""
+    return int(posix.readlink("/proc/self"))
+
+
+def is_of_other_namespace() -> bool:
+    """Whether its pids mean nothing to system calls, as in the chart's pods, which are chrooted."""
+    return own_pid() != posix.getpid()
+
+
+def mask(tid: int, proc: str = "/proc") -> Cpus:
     try:
+        if tid and (proc != "/proc" or is_of_other_namespace()):
+            return parse("".join(status(tid, "Cpus_allowed_list", proc)))
         return frozenset(posix.sched_getaffinity(tid))
     except OSError:
-        return frozenset()
+        return NO_CPUS
 
 
 def pin(tid: int, cpus: Cpus) -> None:

@@ -9,7 +9,7 @@ from ..cpulist import Cpus, render
 from ..errors import Refusal, quoted
 from ..inventory import busy
 from ..inventory.entry import Entry
-from ..node import cgroup, files, procfs
+from ..node import files, procfs
 from ..node.procfs import Task
 from . import probe, tracefs, tracer
 from .probe import Probe
@@ -28,7 +28,7 @@ class Verdict:
 def check_namespace() -> None:
     """The tracer knows a task by its id in the node's pid namespace."""
     tracefs.check_proc()
-    if procfs.pid_depth(int(os.readlink("/proc/self"))) > 1:
+    if procfs.pid_depth(procfs.own_pid()) > 1:
         raise Refusal("verify runs in a pid namespace of its own", "run it in the node's")
 
 
@@ -48,7 +48,7 @@ def verify(
     # As containerd is on a tuned node; what the launcher inherits is not ocishim's doing.
     procfs.pin(0, frozenset(os.sched_getaffinity(0)) - isolated)
     # A housekeeping CPU is there to be shared, but not the workload's time on one.
-    own = set(cgroup.threads(container.host, container.cpuset_dir))
+    own = set(container.threads())
     nearby = [task for task in procfs.user_threads() if task.cpu in isolated or task.pid in own]
     loops = busy.threads(container.host, nearby)
     probes = []

@@ -183,9 +183,10 @@ def watching(selection: Selection, scope: Scope, spike_ns: int) -> Iterator[Watc
 
 
 def _keep_to(housekeeping: Cpus) -> None:
-    for thread in threading.enumerate():
-        if (mask := procfs.mask(thread.native_id or 0)) - housekeeping:
-            procfs.pin(thread.native_id or 0, mask & housekeeping or housekeeping)
+    for tid in (thread.native_id or 0 for thread in threading.enumerate()):
+        with suppress(ProcessLookupError):
+            if (mask := frozenset(os.sched_getaffinity(tid))) - housekeeping:
+                procfs.pin(tid, mask & housekeeping or housekeeping)
     if strays := procfs.mask(0) - housekeeping:
         problem = f"it may run only on the isolated CPU {render(strays)}"
         raise Refusal(problem, "start it in a cpuset that has a housekeeping CPU")
