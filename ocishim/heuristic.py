@@ -28,7 +28,7 @@ RULES = {
     "all-isolated": "every CPU of the cpuset is isolated",
     "mixed": "the cpuset has both isolated and housekeeping CPUs",
 }
-CHOICES = ("first", "last", "first-core", "housekeeping", "idle", "shared")
+CHOICES = ("first", "last", "first-core", "housekeeping", "idle", "shared", "auto")
 
 
 def rule(cpuset: Set[int] | None, isolated: Set[int]) -> str:
@@ -76,7 +76,7 @@ def eligible_cpus(
     if choice == "first-core":
         return pool & {min(pool), *siblings}
     choice = choice_in_effect(cpuset, isolated, choice)
-    if choice in ("housekeeping", "shared"):
+    if choice in ("housekeeping", "shared", "auto"):
         return pool
     costs = harm if harm and choice == "idle" else {}
     return frozenset({min(pool, key=lambda cpu: (costs.get(cpu, 0), cpu))})
@@ -86,4 +86,4 @@ def choice_in_effect(cpuset: Set[int] | None, isolated: Set[int], choice: str) -
     """Return `choice`, or what it falls back on in a cpuset that has no housekeeping CPU."""
     if rule(cpuset, isolated) != "all-isolated":
         return choice
-    return {"housekeeping": "first", "shared": "idle"}.get(choice, choice)
+    return {"housekeeping": "first", "shared": "idle", "auto": "idle"}.get(choice, choice)

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from ocishim.errors import Refusal
 from ocishim.node import libc
 
-from .support.bed import Bed, enter_private_mounts, run, with_cgroups
+from .support.bed import Bed, await_busy, enter_private_mounts, polling, run, with_cgroups
 from .support.guest import Guest
 from .support.machines import NEW_KERNEL
 from .support.measure import (
@@ -40,11 +40,16 @@ def state(box):
 
 DEADLINE = {"options": ("--deadline", "30")}
 SHARED = {"choice": "shared", "options": ("--shared-cpus", "0")}
+AUTO = {"options": ("--auto", "--shared-cpus", "0")}
+AT_WORK = "probe, `--auto`, once the workload runs"
 # With one candidate there would be nothing to measure and choose.
 IDLE = {"choice": "idle", "cpus": "0-1", "options": ("--isolated", "0-1")}
 ROWS = {
     "`state`": (state, None, {}),
     "probe, no annotation": (probe, None, {}),
+    AT_WORK: (probe, None, AUTO),
+    "probe, `--auto`, an ordinary pod": (probe, None, {**AUTO, "cpus": "0-1", "qos": "burstable"}),
+    "probe, `--auto`, before the workload runs": (probe, None, AUTO),
     "probe, `definitive`": (probe, "definitive", {}),
     "probe, `temporary`": (probe, "temporary", {}),
     "probe, `definitive`, `shared`": (probe, "definitive", SHARED),
@@ -54,6 +59,7 @@ ROWS = {
 }
 CREATES = {
     "no annotation": (None, {}),
+    "`--auto`": (None, AUTO),
     "`definitive`": ("definitive", {}),
     "`definitive`, `shared`": ("definitive", SHARED),
 }
@@ -92,6 +98,10 @@ def report_time(bed, runs, stack, rows):
         for row, (args, mode, changes) in rows.items():
             settings = {"cpus": str(ELIGIBLE), "mode": mode, **changes}
             box = stack.enter_context(bed.container(runtime, **settings))
+            if row == AT_WORK:  # The loop then ends, or it would slow the other rows.
+                with polling(ELIGIBLE, box.cpuset_dir) as loop:
+                    await_busy(loop)
+                    assert box.probe() == "0"
             cases.setdefault((args, runtime), box.argv(*args(box), via=box.runtime))
             for shell in SHELLS:
                 via = with_shell(bed, box.launcher, shell)

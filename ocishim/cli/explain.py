@@ -9,6 +9,7 @@ from typing import Any
 
 from .. import heuristic
 from ..core import decide, request, sharing
+from ..core.choice import WAITING, in_effect
 from ..core.facts import Isolation, Machine
 from ..core.masks import Plan
 from ..cpulist import NO_CPUS, Cpus, parse, render
@@ -64,10 +65,12 @@ def main(args: list[str]) -> int:
         cpuset = options.cpus("--cpuset", given.cpuset, host)
         sources = sources or node.sources(found[:1])
         machine = gather.machine(host, sources, cpuset)
-        if settings and choice == "shared":
-            offer = settings.shared_cpus
-            cpuset |= sharing.cpus_to_add(cpuset, machine.isolated, offer, allowed=offer)
-        report = _report(cpuset, machine, choice, decide.eligible_cpus(cpuset, machine, choice))
+        asked = request.Request(choice=choice)
+        offer = settings.shared_cpus if settings and asked.takes_offer else NO_CPUS
+        cpuset |= (added := sharing.cpus_to_add(cpuset, machine.isolated, offer, allowed=offer))
+        acts_as = in_effect(asked, cpuset, machine.isolated, shared=added)
+        eligible = decide.eligible_cpus(cpuset, machine, acts_as)
+        report = _report(cpuset, machine, choice, acts_as, eligible)
     else:
         entry = node.entry(
             discover.container(host, given.root, given.id),
@@ -122,7 +125,9 @@ def _parse(args: list[str]) -> argparse.Namespace:
     return given
 
 
-def _report(cpuset: Cpus, machine: Machine, choice: str, eligible: Cpus) -> dict[str, Any]:
+def _report(
+    cpuset: Cpus, machine: Machine, choice: str, acts_as: str, eligible: Cpus
+) -> dict[str, Any]:
     rule = heuristic.rule(cpuset, machine.isolated)
     return {
         "cpu": min(eligible, default=None),
@@ -130,7 +135,7 @@ def _report(cpuset: Cpus, machine: Machine, choice: str, eligible: Cpus) -> dict
         "rule": rule,
         "reason": heuristic.RULES[rule],
         "choice": choice,
-        "acts_as": heuristic.choice_in_effect(cpuset, machine.isolated, choice),
+        "acts_as": acts_as,
         "cpuset": render(cpuset),
         "isolated": render(machine.isolated),
         "sources": [
@@ -142,13 +147,13 @@ def _report(cpuset: Cpus, machine: Machine, choice: str, eligible: Cpus) -> dict
 
 def _container_report(entry: Entry) -> dict[str, Any]:
     facts, decision, outcome = entry.facts, entry.decision, entry.decision.outcome
-    used, is_unprotected = entry.route.launcher, entry.status == UNPROTECTED
-    eligible = NO_CPUS if is_unprotected else decision.eligible
+    used = entry.route.launcher
+    eligible = decision.eligible if entry.cpus or entry.status == UNKNOWN else NO_CPUS
     # A plan also rests on the launcher, and on a caller that runs on that machine.
     has_plan = (
         used and not entry.route.fault and used.settings.sysroot == entry.container.host.sysroot
     )
-    report = _report(entry.cpuset, facts.machine, facts.request.choice, eligible)
+    report = _report(entry.cpuset, facts.machine, facts.request.choice, facts.choice, eligible)
     report.update(
         id=entry.container.id,
         name=entry.container.name or None,
@@ -157,7 +162,9 @@ def _container_report(entry: Entry) -> dict[str, Any]:
         cgroup=facts.destination.cgroup or None,
         shared_cpus=sorted(entry.shared),
         busy_cpus=sorted(filter(load.is_busy, load.siblings)) if (load := facts.load) else None,
+        offered_cpus=sorted(facts.offer),
         own_cpus=sorted(decision.own),
+        mend=entry.fix or None,
         plan=None,
         warning=decision.warning if has_plan and decision.warning else None,
         unplaced=None,
@@ -166,6 +173,8 @@ def _container_report(entry: Entry) -> dict[str, Any]:
         report["reason"] = entry.cause
     elif decision.own:
         report["reason"] = decide.OWN_WINS
+    if facts.choice == WAITING and facts.unshared:
+        report["warning"] = f"auto will act as idle: {facts.unshared.cause}; {facts.unshared.fix}"
     if isinstance(outcome, Plan) and has_plan:
         report["plan"] = {
             "runtime": str(facts.runtime),
@@ -181,15 +190,24 @@ def _container_report(entry: Entry) -> dict[str, Any]:
     return report
 
 
+def _choice(report: dict[str, Any]) -> str:
+    choice, acts_as = report["choice"], report["acts_as"]
+    if acts_as == WAITING:
+        return "auto leaves execs alone: none of its threads is busy, real-time or pinned"
+    among = "its CPUs" if acts_as != "shared" and report["rule"] == "all-isolated" else ""
+    text = f"{acts_as}, among {among or 'the housekeeping ones'}"
+    if acts_as == choice:
+        return text
+    if among:
+        return f"{choice} falls back on {text}: none is a housekeeping CPU"
+    return f"{choice} acts as {text}"
+
+
 def _describe(report: dict[str, Any]) -> str:
-    cpus = render(frozenset(report["cpus"]))
+    cpus, is_waiting = render(frozenset(report["cpus"])), report["acts_as"] == WAITING
     if cpus:
-        pool = "its CPUs" if report["rule"] == "all-isolated" else "the housekeeping ones"
         rows = [("cpu", cpus), ("rule", f"{report['rule']}: {heuristic.RULES[report['rule']]}")]
-        choice = f"{report['acts_as']}, among {pool}"
-        if report["acts_as"] != report["choice"]:
-            choice = f"{report['choice']} falls back on {choice}: none is a housekeeping CPU"
-        rows += [("choice", choice)]
+        rows += [("choice", _choice(report))]
         if report.get("busy_cpus") is not None:
             rows += [("busy", render(frozenset(report["busy_cpus"])) or "none")]
     elif report.get("own_cpus") and report["status"] != UNPROTECTED:
@@ -198,16 +216,21 @@ def _describe(report: dict[str, Any]) -> str:
         rows = [("cpu", f"none: {report['reason']}")]
     if report.get("status") == UNKNOWN:
         rows[:0] = [("unknown", f"{report['reason']}; through ocishim it gets the following")]
+    if cpus and report.get("status") == UNPROTECTED:
+        rows[:0] = [("exposed", report["reason"])]
     if report.get("name"):
         rows[:0] = [("container", printable(report["name"]))]
     shared = frozenset(report.get("shared_cpus", ()))
     rows += [("cpuset", render(parse(report["cpuset"]) - shared) or "none")]
     if shared:
         rows += [("shared", f"{render(shared)}, for execs alone")]
+    if offered := frozenset(report.get("offered_cpus", ())):
+        when = "first exec after its workload starts" if is_waiting else "next exec"
+        rows += [("shared", f"{render(offered)}, from the {when}")]
     for source in report["sources"]:
         name = "" if source["name"] == "given" else f"{source['name']} in "
         rows += [("isolated", f"{source['cpus'] or 'none'} ({name}{source['origin']})")]
-    if cpus and (mode := report.get("transition")):
+    if cpus and not is_waiting and (mode := report.get("transition")):
         rows += [("transition", f"{mode}: " + _LASTS[mode].format(**{**report, "cpus": cpus}))]
     if plan := report.get("plan"):
         where = ", from the root cpuset" if plan["leaves_cpuset"] else ""
@@ -217,6 +240,8 @@ def _describe(report: dict[str, Any]) -> str:
         rows += [("hint", report["hint"])]
     if report.get("warning"):
         rows += [("warning", report["warning"])]
+    if report.get("mend"):
+        rows += [("fix", report["mend"])]
     if past := report.get("unplaced"):
         rows += [("unplaced", "{count} exec(s), the last at {last}".format(**past))]
     return "\n".join(f"{label:<11}{text}" for label, text in rows)

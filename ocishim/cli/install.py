@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 
 from .. import heuristic
-from ..core.request import EXEC_CPUS, MODES
+from ..core.request import DEFINITIVE, EXEC_CPUS, MODES
 from ..core.runtimes import Identity, Runtime
 from ..core.settings import DEFAULT_SOURCES, Settings
 from ..cpulist import NO_CPUS, render
@@ -31,9 +31,15 @@ def parser() -> options.Parser:
         "install",
         "Write the launcher PREFIX/bin/NAME, which stands in for runc or crun.\n"
         "Safe to repeat while containers run; options that are left out are reset.",
-        "--runtime /usr/sbin/runc",
+        "--auto",
+        "--auto --runtime /usr/sbin/runc --shared-cpus 1",
         "--isolated-from nohz_full,isolcpus --deadline 30",
-        "--default-transition definitive --default-exec-cpus idle --shared-cpus 1",
+    )
+    parser.add_argument(
+        "--auto",
+        action="store_true",
+        help="protect every container; stands for --default-transition definitive "
+        "--default-exec-cpus auto --shared-cpus auto, where those are not given",
     )
     parser.add_argument("--runtime", metavar="PATH", help="default: runc, or else crun")
     parser.add_prefix()
@@ -50,7 +56,8 @@ def parser() -> options.Parser:
     parser.add_argument(
         "--shared-cpus",
         metavar="LIST",
-        help=f"offer these housekeeping CPUs, or auto, to execs that ask for {EXEC_CPUS}: shared",
+        help=f"offer these housekeeping CPUs to execs with {EXEC_CPUS}: auto or shared; "
+        "auto picks them",
     )
     parser.add_argument(
         "--default-exec-cpus",
@@ -99,9 +106,7 @@ def _install(given: argparse.Namespace) -> int:
     )
     for flag, (before, after) in _changed(old, new).items():
         print(f"Changed {flag} from {before} to {after}.")
-    if options.word(given.shared_cpus or "") == AUTO:
-        print(f"It offers CPU {render(settings.shared_cpus)}.")
-    for line in _remarks(settings):
+    for line in remarks(settings, given):
         print(line)
     if losers:
         print(f"These are now protected less: {named(losers)}.")
@@ -122,9 +127,9 @@ def run(given: argparse.Namespace) -> tuple[Launcher, Launcher | None, list[str]
     """Return the new launcher, the one that it has replaced, and whom it protects less."""
     settings = install.settings_for_runtime(given.runtime)
     _choose_isolated(settings, given)
-    _choose_offer(settings, given.shared_cpus)
-    settings.default_exec_cpus = given.default_exec_cpus or ""
-    settings.default_transition = given.default_transition or ""
+    _choose_offer(settings, AUTO if _picks_offer(given) else given.shared_cpus)
+    settings.default_exec_cpus = given.default_exec_cpus or (AUTO if given.auto else "")
+    settings.default_transition = given.default_transition or (DEFINITIVE if given.auto else "")
     settings.deadline = given.deadline or 0
     prefix = given.prefix or options.PREFIX
     name = f"ocishim-{settings.kind}" if given.name is None else given.name
@@ -145,13 +150,27 @@ def _changed(old: Launcher | None, new: Launcher) -> dict[str, list[str]]:
     return {flag: [one.get(flag, "its default") for one in (was, now)] for flag in flags}
 
 
-def _remarks(settings: Settings) -> Iterator[str]:
+def _picks_offer(given: argparse.Namespace) -> bool:
+    return (
+        bool(given.auto) if given.shared_cpus is None else options.word(given.shared_cpus) == AUTO
+    )
+
+
+def remarks(settings: Settings, given: argparse.Namespace) -> Iterator[str]:
+    if _picks_offer(given) and settings.shared_cpus:
+        yield f"It offers CPU {render(settings.shared_cpus)}."
+    elif _picks_offer(given):
+        yield (
+            "It offers no CPU, because the node has only one for itself, which no tenant may take. "
+            "So auto and shared act as idle. Give it a second housekeeping CPU, also in any "
+            "kubelet's reservedSystemCPUs, and run this again."
+        )
+    elif settings.default_exec_cpus in ("shared", AUTO) and not settings.shared_cpus:
+        yield f"Without --shared-cpus, {settings.default_exec_cpus} acts as idle."
     if settings.identity.runtime.is_wrapped:
         yield "That is a wrapper, so each placed exec will start Python and ask for its version."
     if settings.default_exec_cpus and not settings.default_transition:
         yield "Without --default-transition, --default-exec-cpus serves only annotated containers."
-    if settings.default_exec_cpus == "shared" and not settings.shared_cpus:
-        yield "Without --shared-cpus, shared acts as idle."
 
 
 def _reach(new: Launcher) -> str:
@@ -220,12 +239,14 @@ def _choose_offer(settings: Settings, text: str | None) -> None:
     host = Host()
     # Also by a source that this launcher does not count: the node's owner has isolated those.
     sources = [*gather.sources(host, settings), *map(host.isolation, SOURCES)]
-    if options.word(text or "") == AUTO:
+    if text == AUTO:
         housekeeping = host.online() - NO_CPUS.union(*(source.cpus for source in sources))
         if not housekeeping:
-            raise Refusal("--shared-cpus auto: every CPU is isolated", "leave that option out")
+            raise Refusal("every CPU is isolated, so none can be offered", "leave one out")
         cpus = kubelet.reserved_cpus(host) & housekeeping or housekeeping
-        settings.shared_cpus = cpus - host.siblings(min(cpus)) - {min(cpus)} or cpus
+        # The node keeps its first core or, if it has no other, that core's first thread.
+        others = cpus - {min(cpus)}
+        settings.shared_cpus = others - host.siblings(min(cpus)) or others
         return
     settings.shared_cpus = options.cpus_of_this_machine("--shared-cpus", text, host)
     for source in sources:

@@ -61,7 +61,10 @@ def _orders(words: list[str]) -> Orders:
     def write_launcher(runtime: Path) -> None:
         # The chart's values are the whole of what is wanted, so an option may go.
         args = [*DEFAULTS, "--force", "--runtime", str(runtime), *words]
-        if losers := install.run(install.parser().parse_args(args))[2]:
+        new, _, losers = install.run(install.parser().parse_args(args))
+        for line in install.remarks(new.settings, given):
+            print(line)
+        if losers:
             print(f"these are now protected less: {named(losers)}")
 
     given, get = install.parser().parse_args([*DEFAULTS, *words]), os.environ.get

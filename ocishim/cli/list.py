@@ -13,6 +13,7 @@ from . import options
 
 _NO_ROW: dict[str, Any] = {
     **dict.fromkeys(("name", "namespace", "pod", "container", "transition", "choice", "acts_as")),
+    "mend": None,
     **dict.fromkeys(("shared_cpus", "owned_cpus", "cpus"), ()),
     "cpuset": "",
 }
@@ -59,6 +60,7 @@ def _row(entry: Entry, owned: Cpus) -> dict[str, Any]:
         "status": entry.status,
         "cpus": sorted(entry.cpus),
         "reason": entry.cause or None,
+        "mend": entry.fix or None,
     }
 
 
@@ -73,10 +75,12 @@ def _table(rows: list[dict[str, Any]]) -> str:
     for row in rows:
         if row["cpus"]:
             where = f"{render(frozenset(row['cpus']))} ({row['acts_as']})"
+            where += f", unprotected: {row['reason']}" if row["reason"] else ""
         elif row["status"] == UNKNOWN:
             where = f"unknown: {row['reason']}"
         else:
             where = f"any CPU: {row['reason']}"
+        where += f". {row['mend']}" if row["mend"] else ""
         shared = frozenset(row["shared_cpus"])
         cells = [render(parse(row["cpuset"]) - shared), render(shared), row["transition"]]
         table.append([printable(row["id"][:13]), _name(row), *(c or "-" for c in cells), where])

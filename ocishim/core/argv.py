@@ -27,6 +27,12 @@ FLAGS = {
         "detach keep no-pivot no-new-keyring no-subreaper",
     ),
     "start": ("", ""),
+    "checkpoint": (
+        "image-path work-path parent-path status-fd page-server manage-cgroups-mode empty-ns "
+        "network-lock",
+        "leave-running tcp-established tcp-skip-in-flight link-remap ext-unix-sk shell-job "
+        "lazy-pages file-locks pre-dump auto-dedup",
+    ),
     "update": (
         "resources blkio-weight cpu-period cpu-quota cpu-burst cpu-share cpu-rt-period "
         "cpu-rt-runtime cpu-idle cpuset-cpus cpuset-mems kernel-memory kernel-memory-tcp memory "
@@ -79,7 +85,8 @@ class Call:
     @property
     def is_brief(self) -> bool:
         """Whether the runtime returns once it has started a process, not when that ends."""
-        return self.verb in ("create", "start", "update") or bool(self.switch("detach"))
+        is_always_brief = self.verb in ("create", "start", "update", "checkpoint")
+        return is_always_brief or bool(self.switch("detach"))
 
     @property
     def is_bounded(self) -> bool:

@@ -6,6 +6,7 @@ from .. import cpulist, heuristic
 from ..cpulist import NO_CPUS, Cpus
 from ..errors import Refusal
 from . import masks, quickjson, spec
+from .choice import POOLED, WAITING
 from .facts import HAND_OFF, Facts, Machine
 from .masks import Plan
 from .request import EXEC_CPUS
@@ -13,13 +14,14 @@ from .request import EXEC_CPUS
 # Why an exec has no plan. All but the last go to the runtime unchanged.
 PLAIN = "plain"  # Nothing is asked for.
 NO_ELIGIBLE_CPU = "no eligible CPU"
+NO_WORKLOAD = "no workload"  # There is nothing to protect yet.
 OWN_AFFINITY = "own affinity"  # The runtime will apply it.
 INVALID = "invalid"  # The runtime will refuse the call, in its own words.
 FAULT = "fault"  # It should have been placed.
 HOPELESS = "hopeless"  # It would hang, so it is refused instead.
 
 OWN_WINS = "the container's own execCPUAffinity wins"
-_OFFER = f"run ocishim install --shared-cpus LIST, and recreate it with {EXEC_CPUS}: shared"
+USE_AUTO = f"recreate it with {EXEC_CPUS}: auto, on a launcher that has --shared-cpus"
 _REALTIME = ("SCHED_FIFO", "SCHED_RR", "SCHED_DEADLINE")
 _WOULD_HANG = "the exec would hang: real-time loops that never yield run on all of CPU {}; {}"
 
@@ -35,6 +37,7 @@ class Decision:
         self.outcome = outcome
         self.eligible = eligible  # Where the transition lets the exec in; empty if there is none.
         self.own = own  # The CPUs of an execCPUAffinity that wins over it.
+        self.adds = NO_CPUS  # Shared CPUs that the cpuset must get first.
 
     def is_skipped_for(self, *causes: str) -> bool:
         return isinstance(self.outcome, Skip) and self.outcome.cause in causes
@@ -71,32 +74,39 @@ def decide(facts: Facts) -> Decision:
     if not facts.destination.is_known:
         return _skip(FAULT, "execs are not placed: the cgroup that they would join is gone")
 
-    cpuset = facts.destination.cpuset
-    rule = heuristic.rule(cpuset, facts.machine.isolated)
-    if facts.request.is_pooled and rule == "all-isolated":
+    cpuset, choice = facts.destination.cpuset, facts.choice
+    if choice == POOLED:
         return _skip(NO_ELIGIBLE_CPU, "it runs in the kubelet's shared pool, and asks for nothing")
+    if choice == WAITING:
+        reason = "none of its threads is busy, real-time or pinned yet"
+        return Decision(Skip(NO_WORKLOAD, reason), eligible=cpuset)
     harm = facts.load.harm() if facts.load else None
-    cpus = eligible_cpus(cpuset, facts.machine, facts.request.choice, harm)
+    cpus = eligible_cpus(cpuset, facts.machine, choice, harm)
     if not cpus:
-        return _skip(NO_ELIGIBLE_CPU, heuristic.RULES[rule])
+        reason = heuristic.RULES[heuristic.rule(cpuset, facts.machine.isolated)]
+        return _skip(NO_ELIGIBLE_CPU, reason)
     policy = spec.policy(runtime, process, facts.config_process)
     if facts.machine.forbids_mask(policy):
         return _as_bare(f"execs are not placed: {spec.DEADLINE_NEEDS_ALL}", facts)
+    if facts.offer:
+        decision = decide(facts.with_offer_taken())
+        decision.adds = facts.offer
+        return decision
     # crun sets the policy from outside. runc's process sets its own, and so must run first.
     may_outrank = runtime.kind == "crun" and policy in _REALTIME
     if facts.load and facts.load.is_hopeless and not may_outrank:
-        fix = facts.unshared.fix if facts.unshared else _OFFER
+        fix = facts.unshared.fix if facts.unshared else USE_AUTO
         reason = _WOULD_HANG.format(cpulist.render(cpuset), fix)
         return Decision(Skip(HOPELESS, reason), eligible=cpus)
 
     plan = masks.for_transition(cpus, facts)
-    if facts.request.choice == "shared":
+    if "shared" in (choice, facts.request.choice):
         from . import sharing  # No other probe pays for it.
 
         plan.variables = sharing.variables(cpuset, facts.shared)
-        if unshared := facts.unshared:
-            reason = f"shared acts as idle: {unshared.cause}; {unshared.fix}"
-            plan.shortfall = "; and ".join(filter(None, [reason, plan.shortfall]))
+    if unshared := facts.unshared:
+        reason = f"{facts.request.choice} acts as idle: {unshared.cause}; {unshared.fix}"
+        plan.shortfall = "; and ".join(filter(None, [reason, plan.shortfall]))
     return _with_process(Decision(plan, eligible=cpus), facts)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..cpulist import NO_CPUS, Cpus
-from . import quickjson
+from . import choice, quickjson
 from .argv import Call
 from .request import Request
 from .runtimes import Runtime
@@ -105,12 +105,37 @@ class Facts:
         self.caller = caller
         self.destination = destination
         self.shared = shared  # The CPUs that were added to the cpuset for execs.
-        self.unshared: Unshared | None = None  # Where `shared` acts as `idle`.
+        # These three are only read for `shared` and `auto`, in a cpuset that is all isolated.
+        self.offer = NO_CPUS  # The CPUs that can be added to it now,
+        self.unshared: Unshared | None = None  # or why none can.
+        self.has_workload = True  # See `workload.runs`.
         self.load = load  # Only measured where the choice is, or acts as, `idle`.
         self.obstacles: dict[str, str] = {}  # Why each of these steps is impossible.
 
+    @property
+    def choice(self) -> str:
+        """The one that is in effect."""
+        return choice.in_effect(
+            self.request,
+            self.destination.cpuset,
+            self.machine.isolated,
+            shared=self.shared,
+            offer=self.offer,
+            has_workload=self.has_workload,
+        )
+
     def with_obstacle(self, step: str, reason: str) -> Facts:
         """Return a copy that knows that `step` can't be taken."""
+        return self._copy(obstacles={**self.obstacles, step: reason})
+
+    def with_offer_taken(self) -> Facts:
+        """Return them as they will be once the cpuset has been widened."""
+        wider = Destination(
+            self.destination.cgroup, self.destination.cpus | self.offer, is_set=True
+        )
+        return self._copy(destination=wider, shared=self.offer, offer=NO_CPUS)
+
+    def _copy(self, **changes: object) -> Facts:
         facts = Facts.__new__(Facts)
-        vars(facts).update(vars(self), obstacles={**self.obstacles, step: reason})
+        vars(facts).update(vars(self), **changes)
         return facts

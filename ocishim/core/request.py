@@ -18,11 +18,14 @@ class BadAnnotation(Refusal):
 
 
 class Request:
-    def __init__(self, mode: str = "", choice: str = "first") -> None:
+    def __init__(self, mode: str = "", choice: str = "first", *, is_pooled: bool = False) -> None:
         self.mode = mode  # One of MODES, or empty for no transition.
-        self.choice = choice  # One of `heuristic.CHOICES`.
-        self.is_implied = False  # The pod asks for nothing, and no one has named a choice.
-        self.is_pooled = False  # It asks for nothing, and runs in the kubelet's shared pool.
+        self.choice = choice  # One of `heuristic.CHOICES`; see also `choice.in_effect`.
+        self.is_pooled = is_pooled  # It asks for nothing, and runs in the kubelet's shared pool.
+
+    @property
+    def takes_offer(self) -> bool:
+        return self.choice in ("shared", "auto")
 
 
 class Pod:
@@ -64,12 +67,12 @@ def read_request(
     asks = key in annotations
     key = key_in_force(annotations, EXEC_CPUS)
     choice = _one_of(key, annotations.get(key, ""), heuristic.CHOICES)
-    request = Request(mode, choice or default_choice or "first")
-    if not asks and not choice:
-        request.is_implied, request.is_pooled = not default_choice, in_pool
-    if request.is_pooled and request.choice == "shared":
-        request.choice = "housekeeping"  # The offer is not for every ordinary pod of the node.
-    return request
+    if choice:
+        return Request(mode, choice)
+    # The pool's pods would all have their execs on one CPU, or all take the offer.
+    if in_pool and (not asks or default_choice == "auto"):
+        return Request(mode, "housekeeping", is_pooled=not asks)
+    return Request(mode, default_choice or ("first" if asks else "housekeeping"))
 
 
 def key_in_force(annotations: dict[str, str], key: str) -> str:

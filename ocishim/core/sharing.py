@@ -21,7 +21,7 @@ class Sharing:
     def __init__(
         self, offer: Cpus = NO_CPUS, added: Cpus = NO_CPUS, why: str = "", own: Cpus = NO_CPUS
     ) -> None:
-        self.offer = offer  # As it was at `create`.
+        self.offer = offer  # As it was when the container first took it.
         self.added = added  # Not the workload's, even while the cpuset lacks them.
         self.own = own  # As ocishim last saw them. Format 2 does not say.
         self.why = why  # A key of `unshared.CAUSES`, if the offer could not be taken up.

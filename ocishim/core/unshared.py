@@ -1,19 +1,19 @@
-"""Why a container that asks for `shared` has no shared CPU, and what an operator can do."""
+"""Why `shared` or `auto` gives a container no shared CPU, and what an operator can do."""
 
-_USE_IDLE = "or use ocishim.exec-cpus: idle"
+_USE_IDLE = "or leave one of its CPUs free and use ocishim.exec-cpus: idle"
 # The keys from "unavailable" on are stored in `ocishim.shared`.
 CAUSES = {
     "no-offer": (
         "the launcher offers no CPU",
-        "run ocishim install --shared-cpus LIST, and recreate the container",
+        "run ocishim install again with --shared-cpus, which can be auto or a list",
     ),
-    "no-hook": (
-        "the container is older than the offer, or its config.json could not be edited",
-        "recreate the container; a warning in the log of its create names any such fault",
+    "nested": (
+        "the container has made cgroups of its own, whose tasks would get the offered CPUs",
+        "leave one of its CPUs free and use ocishim.exec-cpus: idle",
     ),
-    "hook-failed": (
-        "ocishim's hook failed when the container was created",
-        "check the launcher with ocishim doctor, and recreate the container",
+    "held-up": (
+        "another call has held the container for too long, or the runtime's root is full",
+        "let that call end, or make room there; the next exec tries again",
     ),
     "changed": (
         "something other than the runtime has set the container's cpuset.cpus",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..inventory import Inventory
 from ..tuning.setting import STAGES
 from ..tuning.table import SETTINGS
-from . import containers, handlers, kernel, launchers, quiet, threads
+from . import containers, handlers, kernel, launchers, quiet
 from .finding import ERROR, NOTE, SEVERITIES, Finding
 
 
@@ -26,9 +26,8 @@ def examine(node: Inventory, configs: handlers.Configs) -> list[Finding]:
             findings += kernel.promise(host, runtime, isolated)
     findings += handlers.check(node, configs)
 
-    seen = threads.Snapshot(host)
     for entry in node.entries:
-        findings += containers.check(entry, node.owned(entry), seen)
+        findings += containers.check(entry, node)
     findings += map(containers.unreadable, node.unreadable)
     return sorted(dict.fromkeys(findings), key=_place)
 

@@ -7,7 +7,7 @@ from ..core import decide
 from ..core.request import EXEC_CPUS, TRANSITION
 from ..cpulist import Cpus, render
 from ..errors import printable
-from ..inventory import Unreadable
+from ..inventory import Inventory, Unreadable, rivals
 from ..inventory.entry import UNKNOWN, UNPROTECTED, Entry
 from ..node import cgroup, view
 from ..node.container import Container
@@ -16,8 +16,8 @@ from . import threads
 from .finding import ERROR, WARNING, Finding
 
 
-def check(entry: Entry, owned: Cpus, seen: threads.Snapshot) -> Iterator[Finding]:
-    name = entry.container.label
+def check(entry: Entry, node: Inventory) -> Iterator[Finding]:
+    name, owned = entry.container.label, node.owned(entry)
     if error := entry.bad_annotation:
         yield Finding(
             "bad-annotation",
@@ -57,10 +57,12 @@ def check(entry: Entry, owned: Cpus, seen: threads.Snapshot) -> Iterator[Finding
             "Its execs may land on any CPU of its cpuset.",
             f"{_reroute(entry)}.",
         )
+    elif entry.facts.request.is_pooled:
+        return  # It has nothing to protect, and its quota and busy threads are as they should be.
     elif entry.facts.request.mode and entry.decided_cpus:
         yield from _with_transition(entry)
-        yield from threads.rivals(entry, entry.decided_cpus, seen)
-        yield from threads.roaming_execs(entry, seen)
+        yield from threads.rivals(entry, node)
+        yield from threads.roaming_execs(entry, node)
     elif owned and entry.status == UNPROTECTED:
         yield unprotected(entry, owned)
 
@@ -90,10 +92,12 @@ def _unknown(entry: Entry) -> Finding:
 
 
 def unprotected(entry: Entry, owned: Cpus) -> Finding:
-    """Say why the execs of a container that owns CPUs are not placed, or not known to be."""
+    """Say why a container that owns CPUs is not protected, or not known to be."""
     if entry.status == UNKNOWN:
         return _unknown(entry)
-    if entry.bad_annotation:
+    if entry.rivals:
+        fix = entry.fix
+    elif entry.bad_annotation:
         fix = f"Recreate it, and {entry.bad_annotation.hint}."
     elif entry.route.fault and entry.facts.request.mode:
         fix = f"{_reroute(entry)}."
@@ -101,15 +105,15 @@ def unprotected(entry: Entry, owned: Cpus) -> Finding:
         # A pod may have it already: containerd passes on only what the handler lists.
         fix = f"{_reroute(entry)}. If it lacks the annotation {TRANSITION}, add that too."
     elif entry.decision.is_skipped_for(decide.PLAIN):
-        fix = f"Recreate it with {TRANSITION}: definitive, or install --default-transition."
+        fix = f"Add --auto to the options of ocishim install, or give it {TRANSITION}: definitive."
     else:
         fix = "Fix that cause, or count its CPUs as isolated with ocishim install."
     return Finding(
         "container-unprotected",
         WARNING,
-        f"{entry.container.label} owns the isolated CPU {render(owned)}, and its execs are not "
-        f"placed: {entry.cause}",
-        "They may land on any of those CPUs, and hang or disturb the workload there.",
+        f"{entry.container.label} owns the isolated CPU {render(owned)}, and is not "
+        f"protected: {entry.cause}",
+        "Its execs may hang on those CPUs, or disturb the workload there.",
         fix,
     )
 
@@ -132,13 +136,13 @@ def _with_transition(entry: Entry) -> Iterator[Finding]:
             f"{name} asks for a transition, but its execCPUAffinity sends its execs to the "
             f"isolated CPU {render(overriding)}",
             "That field wins over the annotations. An exec hangs if a real-time loop runs there.",
-            threads.OWN_AFFINITY_FIX,
+            rivals.OWN_AFFINITY_FIX,
         )
-    elif facts.unshared and entry.decision.eligible:
+    elif facts.unshared and entry.acts_as == "idle":
         yield Finding(
             "shared-cpus-missing",
             WARNING,
-            f"{name} asks for {EXEC_CPUS}: shared, but {facts.unshared.cause}",
+            f"{name} asks for {EXEC_CPUS}: {facts.request.choice}, but {facts.unshared.cause}",
             "It has no housekeeping CPU, so its execs act as idle.",
             f"To give it shared CPUs, {facts.unshared.fix}.",
         )
@@ -156,10 +160,8 @@ def _with_transition(entry: Entry) -> Iterator[Finding]:
 def _stale_view(container: Container) -> Iterator[Finding]:
     if container.host.sysroot or not view.is_stale(container):
         return
-    notes = Notes(container.state_dir)
-    # An update that is under way holds the lock.
-    is_left = notes.fd >= 0 and notes.lock(0) and view.is_stale(container)
-    notes.close()
+    with Notes(container.state_dir) as notes:  # An update that is under way holds the lock.
+        is_left = notes.fd >= 0 and notes.lock(0) and view.is_stale(container)
     if is_left:
         yield Finding(
             "shared-cpus-stale",

@@ -13,11 +13,11 @@ from pathlib import Path
 from .. import __version__
 from ..core.request import TRANSITION
 from ..core.runtimes import Runtime
-from ..cpulist import render
+from ..cpulist import NO_CPUS, render
 from ..engines import kubelet
 from ..inventory import Inventory
 from ..launchers.launcher import Launcher
-from ..node import files
+from ..node import files, gather
 from ..node.host import Host
 from ..setup.library import PACKAGE, digest, package_files
 from .finding import ERROR, WARNING, Finding
@@ -63,10 +63,19 @@ def check(node: Inventory, launcher: Launcher) -> Iterator[Finding]:
 
 
 def offer(host: Host, launcher: Launcher) -> Iterator[Finding]:
-    if not launcher.settings.shared_cpus or not kubelet.gives_cpus_away(host):
+    if not (offered := launcher.settings.shared_cpus):
         return
+    housekeeping = host.online() - gather.isolated(host, launcher.settings)
     reserved = kubelet.reserved_cpus(host)
-    if exposed := launcher.settings.shared_cpus - reserved:
+    if NO_CPUS < (reserved & housekeeping or housekeeping) <= offered:
+        yield Finding(
+            "offer-leaves-none",
+            WARNING,
+            f"{launcher.path} offers CPU {render(offered)}, and the node has no other for itself",
+            "A tenant can take all of that, and starve the engine and the kubelet.",
+            "Install again with --shared-cpus auto, which keeps one out of the offer.",
+        )
+    if kubelet.gives_cpus_away(host) and (exposed := offered - reserved):
         known = f"which are {render(reserved)}" if reserved else "of which none was found"
         yield Finding(
             "offer-not-reserved",

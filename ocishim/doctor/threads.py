@@ -3,48 +3,29 @@
 from collections.abc import Iterator
 
 from ..core import bundle
-from ..core.request import DEFINITIVE, EXEC_CPUS
-from ..core.sharing import OWN_VARIABLE, Sharing
-from ..cpulist import Cpus, render
+from ..core.request import DEFINITIVE
+from ..core.sharing import Sharing
+from ..cpulist import render
 from ..errors import quoted
-from ..inventory import busy, origin
+from ..inventory import Inventory, busy, origin
 from ..inventory.entry import Entry
+from ..inventory.rivals import fix
 from ..node import load, procfs
 from ..node.container import Container
 from ..node.host import Host
 from ..node.procfs import Task
 from .finding import ERROR, WARNING, Finding
 
-_USE_SHARED = (
-    f"Recreate it with {EXEC_CPUS}: idle, if it leaves a CPU free; "
-    "or with shared, after ocishim install --shared-cpus LIST."
-)
-OWN_AFFINITY_FIX = (
-    "Recreate it without execCPUAffinity. Under CRI-O, remove the handler's exec_cpu_affinity, "
-    "or give the pod cpu-shared.crio.io/CONTAINER: enable."
-)
 
-
-class Snapshot:
-    """All threads of the node, read once."""
-
-    def __init__(self, host: Host) -> None:
-        everyone = procfs.user_threads(f"{host.sysroot}/proc")
-        self.realtime = [task for task in everyone if task.is_realtime]
-        self.busy = busy.threads(host, everyone)
-
-
-def rivals(entry: Entry, cpus: Cpus, seen: Snapshot) -> Iterator[Finding]:
-    container, isolated = entry.container, entry.facts.machine.isolated
+def rivals(entry: Entry, node: Inventory) -> Iterator[Finding]:
+    container, facts = entry.container, entry.facts
     own = set(container.threads())
-
-    def is_rival(task: Task) -> bool:
-        """`on_shared_cpus` covers the container's own threads there."""
-        return task.cpu in cpus and not (task.pid in own and task.cpu in entry.facts.shared)
-
+    # `on_shared_cpus` covers the container's own threads there.
+    found = [task for task in entry.rivals if not (task.pid in own and task.cpu in facts.shared)]
     # A sleeping real-time thread on a housekeeping CPU is an ordinary daemon's.
-    realtime = [t for t in seen.realtime if is_rival(t) and (t.state == "R" or t.cpu in isolated)]
-    for thread in sorted(realtime, key=lambda t: t.state != "R")[:1]:
+    cpus = entry.decided_cpus & facts.machine.isolated
+    sleepers = [t for t in node.threads if t.is_realtime and t.state != "R" and t.cpu in cpus]
+    for thread in [*(task for task in found if task.is_realtime), *sleepers][:1]:
         spins = thread.state == "R"
         yield Finding(
             "realtime-on-eligible",
@@ -52,29 +33,17 @@ def rivals(entry: Entry, cpus: Cpus, seen: Snapshot) -> Iterator[Finding]:
             f"the real-time thread {_name(thread)} {'runs' if spins else 'sleeps'} "
             f"on CPU {thread.cpu}, where execs in {container.label} go",
             _wait_behind(container.host, thread),
-            _avoidance(entry) if thread.cpu in isolated else "Move that thread to an isolated CPU.",
+            fix(container, facts, entry.decision, thread),
         )
-    # And a housekeeping CPU is there to be busy, but not with the workload.
-    ordinary = [t for t in seen.busy if is_rival(t) and not t.is_realtime]
-    for thread in [t for t in ordinary if t.cpu in isolated or t.pid in own][:1]:
+    for thread in [task for task in found if not task.is_realtime][:1]:
         yield Finding(
             "busy-on-eligible",
             WARNING,
             f"the thread {_name(thread)} keeps CPU {thread.cpu} busy, "
             f"where execs in {container.label} go",
             "Each exec takes milliseconds from it; ocishim verify says how many.",
-            _avoidance(entry),
+            fix(container, facts, entry.decision, thread),
         )
-
-
-def _avoidance(entry: Entry) -> str:
-    if entry.decision.own:
-        return OWN_AFFINITY_FIX
-    if unshared := entry.facts.unshared:
-        return f"To give it shared CPUs, {unshared.fix}."
-    if entry.facts.request.choice == "shared":  # Its execs go to housekeeping CPUs of its own.
-        return "Move that thread to an isolated CPU."
-    return _USE_SHARED
 
 
 def _wait_behind(host: Host, thread: Task) -> str:
@@ -123,19 +92,21 @@ def on_shared_cpus(entry: Entry) -> Iterator[Finding]:
             "It may compete with the node's own processes. Before Linux 6.2, a CPU that goes "
             "offline or returns does that to every thread, and takes their pins.",
             f"Restart the container, or run on the node: taskset -pc {own} {task.pid}; if it sets "
-            f"its own masks, have it read ${OWN_VARIABLE}.",
+            "its own masks, have it take them from the container's cpuset.cpus.",
         )
 
 
-def roaming_execs(entry: Entry, seen: Snapshot) -> Iterator[Finding]:
+def roaming_execs(entry: Entry, node: Inventory) -> Iterator[Finding]:
     container, facts = entry.container, entry.facts
     cpuset = facts.destination.cpus
     beyond = cpuset & facts.machine.isolated - entry.decision.eligible
     if facts.request.mode != DEFINITIVE or not entry.decision.eligible or not beyond:
         return
+    if facts.request.choice == "auto" and cpuset <= facts.machine.isolated:
+        return  # Those from before its workload were meant to have all of it.
     roaming = [t for t in _tasks(container) if t.has_execed and procfs.mask(t.pid) == cpuset]
     # A command that stays busy there is a workload that an exec has started.
-    working = {task.session for task in seen.busy if task.cpu in cpuset - facts.shared}
+    working = {task.session for task in node.busy_threads if task.cpu in cpuset - facts.shared}
     commands = [task for task in roaming if origin.is_of_exec(task.pid, container.pid)]
     for task in [task for task in commands if task.session not in working][:1]:
         yield Finding(

@@ -18,9 +18,10 @@ from ..cpulist import NO_CPUS, Cpus
 from ..errors import Refusal, quoted
 from ..launchers import launcher
 from ..launchers.launcher import Launcher
-from ..node import binary, files, gather
+from ..node import binary, files, gather, procfs, workload
 from ..node.container import Container
 from ..node.host import Host
+from ..node.procfs import Task
 from . import discover, owners, route
 from .entry import UNKNOWN, UNPROTECTED, Entry
 from .route import Route
@@ -101,6 +102,15 @@ class Inventory:
                 self.unreadable.append(Unreadable(path.name, UNKNOWN, cause))
         return found
 
+    @cached_property
+    def threads(self) -> list[Task]:
+        """All of the node's, but for the kernel's."""
+        return procfs.user_threads(f"{self.host.sysroot}/proc")
+
+    @cached_property
+    def busy_threads(self) -> list[Task]:
+        return workload.busy(self.host, self.threads)
+
     def owned(self, entry: Entry) -> Cpus:
         """Return the isolated CPUs that are a container's own. This reads every container."""
         return self._owned.get(entry.container.state_dir, NO_CPUS)
@@ -141,9 +151,13 @@ class Inventory:
         # Engines make a probe's spec from the container's.
         process = quickjson.dumps({"scheduler": quickjson.dig(container.process(), "scheduler")})
         call = argv.parse(runtime.kind, ["exec", "--process", "-", "--detach", "--", container.id])
-        facts = gather.gather(call, process, container, runtime, settings, request, other_sources)
+        facts = gather.gather(
+            call, process, container, runtime, settings, request, other_sources=other_sources
+        )
         shared = container.sharing().added & facts.destination.cpus
-        return Entry(container, way, facts, decide(facts), shared, bad_annotation)
+        return Entry(
+            container, way, facts, decide(facts), shared, bad_annotation, lambda: self.busy_threads
+        )
 
     def _route(self, container: Container) -> Route:
         way = route.of(container)

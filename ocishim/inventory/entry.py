@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
-from .. import heuristic
 from ..core import decide, request
 from ..core.decide import Decision
 from ..core.facts import Facts
 from ..core.request import BadAnnotation, Pod
 from ..cpulist import NO_CPUS, Cpus
+from ..errors import quoted
 from ..node.container import Container
+from ..node.procfs import Task
 from ..shim import record
+from . import rivals
 from .route import Route
 
 PLACED, UNPROTECTED, UNKNOWN = "placed", "unprotected", "unknown"
@@ -25,6 +29,7 @@ class Entry:
     decision: Decision  # About a probe that passes through ocishim.
     shared: Cpus  # In its cpuset for execs alone.
     bad_annotation: BadAnnotation | None
+    busy_threads: Callable[[], list[Task]]  # The node's. They take a tenth of a second to find.
 
     @property
     def pod(self) -> Pod:
@@ -38,29 +43,49 @@ class Entry:
     def decided_cpus(self) -> Cpus:
         return self.decision.eligible | self.decision.own & self.cpuset
 
+    @cached_property
+    def rivals(self) -> list[Task]:
+        """The busy threads from which a probe would take time, or behind which it would hang."""
+        return self.rivals_among(self.busy_threads) if self.decided_cpus else []
+
+    def rivals_among(self, busy_threads: Callable[[], list[Task]]) -> list[Task]:
+        if self.route.fault or self.facts.request.is_pooled:  # The pool's CPUs are there to share.
+            return []
+        return rivals.of(self.container, self.facts, self.decision, busy_threads())
+
     @property
     def status(self) -> str:
-        if self._obstacle:
+        """Only `PLACED` means protected."""
+        if self._obstacle or self.rivals:
             return UNPROTECTED
         return UNKNOWN if self.route.doubt else PLACED
 
     @property
     def cpus(self) -> Cpus:
         """Where its execs go; no CPUs unless they are known to be placed."""
-        return self.decided_cpus if self.status == PLACED else NO_CPUS
+        return NO_CPUS if self._obstacle or self.route.doubt else self.decided_cpus
 
     @property
     def cause(self) -> str:
-        """Why its execs are not placed, or why that is unknown; empty if they are."""
-        return self._obstacle or self.route.doubt
+        """Why it is not protected, or why that is unknown; empty if it is protected."""
+        if self._obstacle or not self.rivals:
+            return self._obstacle or self.route.doubt
+        thread, unshared = self.rivals[0], self.facts.unshared
+        name = f"{quoted(thread.name)} ({thread.pid})"
+        because = f", because {unshared.cause}" if unshared else ""
+        return f"its execs share CPU {thread.cpu} with the busy thread {name}{because}"
+
+    @property
+    def fix(self) -> str:
+        """What to do about a rival; empty if there is none."""
+        if not self.rivals:
+            return ""
+        return rivals.fix(self.container, self.facts, self.decision, self.rivals[0])
 
     @property
     def acts_as(self) -> str:
         """The choice that is in effect, or `own` for the container's execCPUAffinity."""
-        if self.decision.own:
-            return "own"
-        isolated, choice = self.facts.machine.isolated, self.facts.request.choice
-        return heuristic.choice_in_effect(self.cpuset, isolated, choice)
+        return "own" if self.decision.own else self.facts.choice
 
     @property
     def asks_for_a_place(self) -> bool:

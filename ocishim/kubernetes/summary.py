@@ -17,6 +17,7 @@ from ..doctor.handlers import Configs
 from ..engines import crio
 from ..engines.containerd.distributions import Setup
 from ..inventory import Inventory
+from ..inventory.entry import PLACED
 from ..launchers import launcher
 from ..node import procfs
 from ..node.host import Host
@@ -56,7 +57,7 @@ class Summary:
             one for one in node.entries if node.owned(one) and procfs.is_alive(one.container.pid)
         ]
         exposed = []
-        for entry in (one for one in owners if not one.cpus):
+        for entry in (one for one in owners if one.status != PLACED):
             finding, pod = containers.unprotected(entry, node.owned(entry)), entry.pod
             uid = entry.container.annotations.get("io.kubernetes.cri.sandbox-uid", "")
             exposed.append(

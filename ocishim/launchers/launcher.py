@@ -46,7 +46,14 @@ def render(launcher: Launcher, tools: Tools) -> bytes:
         "STAT": tools.stat,
         "TASKSET": tools.taskset,
     }
-    verbs = ["exec", "create", "run", "update", *(["start"] if settings.deadline else [])]
+    verbs = [
+        "exec",
+        "create",
+        "run",
+        "update",
+        "checkpoint",
+        *(["start"] if settings.deadline else []),
+    ]
     fields = {
         **{name: shlex.quote(word) for name, word in words.items()},
         "SHELL": tools.shell,
@@ -54,6 +61,8 @@ def render(launcher: Launcher, tools: Tools) -> bytes:
         "OUR_VERBS": " | ".join(f'*" {verb} "*' for verb in verbs),
         "NO_DEADLINE": '[ -z "$_oci_detach" ]' if settings.deadline else "true",
         "PLAIN_CREATES": " | ".join(f"{verb}:1:[!-]*" for verb in _plain_creates(settings)) or "''",
+        # With an offer, an exec may widen any container's cpuset while an update is under way.
+        "PLAIN_UPDATES": "''" if settings.shared_cpus else "update:1:[!-]*",
         "PYTHON": shlex.join(tools.python_command),
         "PYTHON_FILES": shlex.join(tools.python_files),
     }

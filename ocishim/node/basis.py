@@ -16,7 +16,7 @@ def lines(container: Container, facts: Facts) -> dict[str, str]:
     `container.host` must be the snapshot from which the facts were read.
     """
     host, configured, joined = container.host, container.cpuset_dir, facts.destination.cgroup
-    if facts.load:
+    if facts.load or not facts.has_workload:
         return {}
     # How the line of each file starts.
     starts = {CALLER: "Cpus_allowed_list:", f"{CPU_DIR}/online": ""}

@@ -1,9 +1,12 @@
 """A container's cpuset, for those who change it without the runtime."""
 
+from __future__ import annotations
+
 from ..core import creation
 from ..core.unshared import Obstacle
 from ..cpulist import Cpus, render
 from . import cgroup, child, files, newcgroup, procfs
+from .container import Container
 from .host import Host
 
 
@@ -23,6 +26,11 @@ class Cpuset:
                 self.unit = name
                 self.folders = ["/".join(names[:n]) for n in range(depth, len(names) + 1)]
 
+    @classmethod
+    def of(cls, container: Container) -> Cpuset:
+        host = Host(container.host.sysroot)  # The container's may be a snapshot.
+        return cls(host, container.cpuset_dir, container.linux("cgroupsPath"), container.id)
+
     def cpus(self) -> Cpus:
         return self.host.cpus(f"{self.directory}/cpuset.cpus")
 
@@ -35,8 +43,23 @@ class Cpuset:
     def is_exclusive(self) -> bool:
         return any(cgroup.is_exclusive(self.host, folder) for folder in self.folders)
 
+    def usable(self, offer: Cpus) -> Cpus:
+        """Return those of the offered CPUs that it can be given. Raises Obstacle for none."""
+        if not self.host.is_root():
+            raise Obstacle("rootless")
+        if self.is_exclusive():
+            raise Obstacle("partition")
+        cpus = offer & self.allowed()
+        # On cgroup v2 a list of which the parent has nothing stands for all of the parent's.
+        if not cpus or not self.effective() <= self.cpus():
+            raise Obstacle("unavailable")
+        return cpus
+
+    def threads(self) -> list[int]:
+        return cgroup.threads(self.host, self.directory)
+
     def masks(self) -> dict[int, Cpus]:
-        return {tid: procfs.mask(tid) for tid in cgroup.threads(self.host, self.directory)}
+        return {tid: procfs.mask(tid) for tid in self.threads()}
 
     def write(self, cpus: Cpus) -> None:
         """On cgroup v1 a parent must have all of its child's CPUs at every moment."""

@@ -30,8 +30,11 @@ def gather(
     runtime: Runtime,
     settings: Settings,
     request: Request,
+    *,
     other_sources: list[Isolation] | None = None,
+    has_tried: bool = False,
 ) -> Facts:
+    """`has_tried`: this call has already tried to add shared CPUs."""
     host = container.host
     joined = destination(container, call.sub_cgroup())
     facts = Facts(
@@ -45,41 +48,32 @@ def gather(
         machine=machine(host, other_sources or sources(host, settings), joined.cpuset),
         caller=caller(host),
         destination=joined,
-        shared=container.sharing().added if request.choice == "shared" else NO_CPUS,
     )
     cpuset, isolated = joined.cpuset, facts.machine.isolated
-    candidates, rule = heuristic.candidates(cpuset, isolated), heuristic.rule(cpuset, isolated)
-    if request.is_pooled and rule == "all-isolated":
-        return facts
-    if request.is_implied and rule == "mixed":
-        request.choice = "housekeeping"  # Or all pods of the kubelet's pool would share one CPU.
-    if candidates and heuristic.choice_in_effect(cpuset, isolated, request.choice) == "idle":
+    if request.takes_offer and container.has_offer:
+        facts.shared = container.sharing().added
+    if request.takes_offer and facts.choice == "idle":
+        _read_offer(facts, container, settings, has_tried)
+    if facts.choice == "idle" and (candidates := heuristic.candidates(cpuset, isolated)):
         from . import load  # No other probe pays for it.
 
         facts.load = load.measure(container, candidates)
-        if request.choice == "shared":
-            from ..core.unshared import Unshared
-
-            facts.unshared = Unshared(_why_unshared(container, settings))
     return facts
 
 
-def _why_unshared(container: Container, settings: Settings) -> str:
-    """Return a key of `unshared.CAUSES`."""
-    from ..core import bundle
+def _read_offer(facts: Facts, container: Container, settings: Settings, has_tried: bool) -> None:
+    from ..core.unshared import Obstacle, Unshared  # Only needed until the offer is taken up.
+    from . import offer, workload
 
-    host, noted = container.host, container.sharing()
-    if cgroup.is_exclusive(host, container.cpuset_dir):
-        tuning = (key.partition("/")[0] for key in container.annotations)
-        return "crio-partition" if "cpu-load-balancing.crio.io" in tuning else "partition"
-    if not noted.offer and bundle.orders_in(container.config).get("offer"):
-        return "hook-failed"
-    if not noted.offer:
-        return "no-hook" if settings.shared_cpus else "no-offer"
-    is_listed = noted.added & host.cpus(f"{container.cpuset_dir}/cpuset.cpus")
-    return noted.why or (
-        "unavailable" if is_listed or not noted.offer & host.online() else "changed"
-    )
+    if facts.request.choice == "auto":
+        facts.has_workload = workload.runs(container, facts.destination.cpus)
+    try:
+        cpus = offer.cpus(container, settings, facts.machine.isolated)
+        if has_tried:
+            raise Obstacle("held-up")
+        facts.offer = cpus
+    except Obstacle as obstacle:
+        facts.unshared = Unshared(obstacle.args[0])
 
 
 def isolated(host: Host, settings: Settings) -> Cpus:

@@ -31,7 +31,7 @@ def is_stale(container: Container) -> bool:
     if files.exists(f"{container.state_dir}/{sharing.CHANGE_NOTE}"):
         return True
     added = sharing.Sharing.from_line(files.peek(f"{container.state_dir}/{sharing.NOTE}")).added
-    host = Host(container.host.sysroot)  # Not a snapshot.
+    host = Host(container.host.sysroot)  # The container's may be a snapshot.
     if not added or not host.has(container.cpuset_dir):
         return False
     wanted = texts(host, container.cpuset_dir, added).items()

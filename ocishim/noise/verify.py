@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from ..core.request import DEFINITIVE
 from ..cpulist import Cpus, render
 from ..errors import Refusal, quoted
-from ..inventory import busy
 from ..inventory.entry import Entry
-from ..node import files, procfs
+from ..node import files, procfs, workload
 from ..node.procfs import Task
 from . import probe, tracefs, tracer
 from .probe import Probe
@@ -50,7 +49,7 @@ def verify(
     # A housekeeping CPU is there to be shared, but not the workload's time on one.
     own = set(container.threads())
     nearby = [task for task in procfs.user_threads() if task.cpu in isolated or task.pid in own]
-    loops = busy.threads(container.host, nearby)
+    loops = workload.busy(container.host, nearby)
     probes = []
     with tracer.tracing() as trace:
         for number in range(1, count + 1):
@@ -61,7 +60,9 @@ def verify(
     # `idle` may choose anew at each exec.
     choices = [frozenset({cpu}) for cpu in facts.load.siblings] if facts.load else []
     choices = choices or [decision.eligible]
-    expected = choices if facts.request.mode == DEFINITIVE else [facts.destination.cpus]
+    expected = (
+        choices if facts.request.mode == DEFINITIVE else [facts.destination.cpus | decision.adds]
+    )
     allowed = decision.own | decision.eligible
     if facts.load:
         allowed = allowed.union(*(one.mask for one in probes if one.mask in choices))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from ..core.choice import WAITING
 from ..core.request import DEFINITIVE
 from ..cpulist import Cpus
 from ..engines import crio, docker, podman
@@ -41,7 +42,7 @@ def losers(path: Path, new: Launcher | None) -> list[str]:
             isolated = entry.facts.machine.isolated
             after = node.entry(entry.container, other_launcher=new)
             # It keeps its offer while it runs, but would start again without one.
-            loses_offer = entry.shared and not new.settings.shared_cpus
+            loses_offer = (entry.shared or entry.facts.offer) and not new.settings.shared_cpus
             ranks = zip(_protection(after, isolated), _protection(entry, isolated))
             if not loses_offer and all(now >= before for now, before in ranks):
                 continue
@@ -51,8 +52,8 @@ def losers(path: Path, new: Launcher | None) -> list[str]:
 
 def _protection(entry: Entry, isolated: Cpus) -> list[bool]:
     """Return what a container's execs are spared."""
-    keeps_off = bool(entry.cpus) and not entry.cpus & isolated
-    avoids_loops = keeps_off or entry.acts_as == "idle"
+    keeps_off = bool(entry.cpus) and (not entry.cpus & isolated or bool(entry.facts.offer))
+    avoids_loops = keeps_off or entry.acts_as in ("idle", WAITING)
     return [bool(entry.cpus), avoids_loops, keeps_off, entry.facts.request.mode == DEFINITIVE]
 
 

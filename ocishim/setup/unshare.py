@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..core.unshared import Obstacle
+from ..cpulist import NO_CPUS
 from ..inventory import Inventory
 from ..launchers import launcher
 from ..launchers.launcher import Launcher
@@ -15,8 +16,7 @@ from ..node import gather
 from ..node.container import Container
 from ..node.host import Host
 from ..shim.notes import Notes
-from ..shim.shared import SharedCpus
-from ..shim.update import PATIENCE
+from ..shim.shared import PATIENCE, SharedCpus
 
 
 def containers_of(path: Path) -> None:
@@ -29,18 +29,19 @@ def containers_of(path: Path) -> None:
             is_served = entry.container.kind == kind not in [one.settings.kind for one in others]
         else:
             is_served = bool(entry.route.launcher and entry.route.launcher.path.samefile(path))
-        if entry.shared and is_served:
+        # A run that was killed may have left only the view.
+        if is_served and (entry.container.has_offer or entry.facts.offer):
             _withdraw(entry.container, going)
 
 
 def _withdraw(container: Container, going: Launcher) -> None:
-    notes = Notes(container.state_dir)
-    notes.init_pid = container.pid
-    with suppress(OSError, ValueError, Obstacle):  # It may end meanwhile.
-        try:
-            notes.lock(PATIENCE)
-            shared = SharedCpus.of(container, notes, gather.isolated(Host(), going.settings))
-            shared.put_right()
-            shared.withdraw("uninstalled")
-        finally:
-            notes.close()
+    # It may end meanwhile.
+    with (
+        Notes(container.state_dir, container.pid) as notes,
+        suppress(OSError, ValueError, Obstacle),
+    ):
+        notes.lock(PATIENCE)
+        shared = SharedCpus.of(container, notes, gather.isolated(Host(), going.settings))
+        shared.put_right()
+        shared.state.offer = NO_CPUS  # Or a call that is on its way would add them again.
+        shared.withdraw("uninstalled")

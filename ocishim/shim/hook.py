@@ -23,8 +23,7 @@ def main() -> None:
     if sharing.HOOK_ORDERS not in posix.environ:
         return
     orders, host = quickjson.loads(files.decode(posix.environ[sharing.HOOK_ORDERS])), Host()
-    notes = Notes(orders["state_dir"])
-    notes.init_pid = int(sys.argv[-1])
+    notes = Notes(orders["state_dir"], int(sys.argv[-1]))
     directory = cgroup.cpuset_of(host, notes.init_pid)
     notes.add(sharing.NOTE, sharing.Sharing(cpulist.parse(orders["offer"])).to_line() + "\n")
 

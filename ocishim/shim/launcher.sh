@@ -26,7 +26,7 @@ recognise() {
 		:--log | :--log-format | :--cgroup-manager | :--criu | exec:--pid-file | exec:--console-socket) shift ;;
 		:--log=* | :--log-format=* | :--systemd-cgroup | :--debug) ;;
 		exec:--pid-file=* | exec:--console-socket=* | exec:--tty) ;;
-		:exec | :start | :create | :run | :update) _oci_verb=$1 ;;
+		:exec | :start | :create | :run | :update | :checkpoint) _oci_verb=$1 ;;
 		create:--bundle | run:--bundle) _oci_bundle=$2 && shift ;;
 		create:--bundle=* | run:--bundle=*) _oci_bundle=${1#*=} ;;
 		create:--pid-file | create:--console-socket | create:--preserve-fds | update:--resources) shift ;;
@@ -111,7 +111,7 @@ EOF
 recognise "$@" && [ -x "$_oci_runtime" ] && @NO_DEADLINE@ && repeat_decision "$@"
 [ ! -x "$_oci_runtime" ] || case $_oci_shape in # All was recognised if only an id is left.
 @PLAIN_CREATES@) is_plain "${_oci_bundle:-.}/config.json" && exec "$_oci_runtime" "$@" ;;
-update:1:[!-]*) [ -z "$_oci_state" ] || [ -e "$_oci_state/ocishim.shared" ] || exec "$_oci_runtime" "$@" ;;
+@PLAIN_UPDATES@) [ -z "$_oci_state" ] || [ -e "$_oci_state/ocishim.shared" ] || exec "$_oci_runtime" "$@" ;;
 esac
 
 # There is no way back from Python. So it gets a trial run, unless it has noted that it works with

@@ -11,14 +11,15 @@ import posix
 from ..core import argv, quickjson
 from ..core.argv import Call
 from ..core.decide import HOPELESS, decide
+from ..core.facts import Facts
 from ..core.masks import Plan
 from ..core.request import BadAnnotation
 from ..core.settings import Settings
 from ..node import files
 from ..node.container import Container, default_root
-from ..node.gather import gather, isolated, request_of
+from ..node.gather import gather, request_of
 from ..node.host import Host, Snapshot
-from . import cache, handoff, specfile
+from . import cache, handoff, specfile, widen
 from .invocation import Invocation, Signals, original_environment
 from .notes import Notes
 
@@ -52,9 +53,8 @@ def serve(
         elif container := _find_container(state_dir, settings, notes):
             cache.vouch_for_python(notes, python_stamp)
             if call.verb == "exec":
-                _put_shared_cpus_right(container, settings, notes)
                 _place(invocation, container, settings, notes)
-            elif call.verb == "update":
+            elif call.verb in ("update", "checkpoint"):
                 from . import update
 
                 update.prepare(invocation, container, settings, notes)
@@ -74,37 +74,27 @@ def serve(
         )
 
 
-def _put_shared_cpus_right(container: Container, settings: Settings, notes: Notes) -> None:
-    """An update may have been killed, or have gone past ocishim."""
-    if not container.has_offer:
-        return
-    from ..node import view
-
-    if not view.is_stale(container):
-        return
-    # While an update holds the lock, it sees to this itself.
-    lock = Notes(container.state_dir)
-    if lock.lock(0):
-        from .shared import SharedCpus
-
-        try:
-            SharedCpus.of(container, notes, isolated(container.host, settings)).put_right()
-        except Exception:  # The exec is placed all the same, and doctor reports what is left.
-            pass
-    lock.close()
-
-
 def _place(invocation: Invocation, container: Container, settings: Settings, notes: Notes) -> None:
     """Prepare `invocation` so that the exec lands where it should."""
+    widen.put_right(container, settings)
     identity = cache.identify_runtime(notes, settings)
-    process_text = specfile.read(invocation, identity.runtime)
+    call, runtime = invocation.call, identity.runtime
+    process_text = specfile.read(invocation, runtime)
     request = request_of(container, settings)
-    container.host = Snapshot(settings.sysroot)
-    facts = gather(invocation.call, process_text, container, identity.runtime, settings, request)
+
+    def look(*, has_tried: bool = False) -> Facts:
+        container.host = Snapshot(settings.sysroot)
+        return gather(
+            call, process_text, container, runtime, settings, request, has_tried=has_tried
+        )
+
+    decision = decide(facts := look())
+    if decision.adds:
+        widen.take_up_offer(container, settings, is_still_due=lambda: bool(decide(look()).adds))
+        decision = decide(facts := look(has_tried=True))
     cache.save_load(notes, facts)
-    decision = decide(facts)
     if decision.is_skipped_for(HOPELESS):
-        _refuse(notes, invocation.call, decision.warning)
+        _refuse(notes, call, decision.warning)
     # Each obstacle rules one step out, so this ends.
     while isinstance(plan := decision.outcome, Plan):
         if not (obstacle := handoff.apply(plan, facts, invocation, container, notes)):
@@ -113,7 +103,7 @@ def _place(invocation: Invocation, container: Container, settings: Settings, not
         decision = decide(facts)
 
     if decision.warning:
-        _record(notes, invocation.call, decision.warning)
+        _record(notes, call, decision.warning)
     else:
         cache.save(notes, settings, container, facts, decision, identity.stamp)
 

@@ -11,16 +11,19 @@ from ..node import files, procfs
 
 
 class Notes:
-    def __init__(self, state_dir: str) -> None:
+    def __init__(self, state_dir: str, init_pid: int = 0) -> None:
         self.state_dir = state_dir
-        self.init_pid = 0  # The container's init, once it is known.
+        self.init_pid = init_pid  # The container's init, once it is known.
         try:
             # Before the container is read. If its id is then used again, our notes go nowhere.
             self.fd = posix.open(state_dir, posix.O_RDONLY | posix.O_DIRECTORY)
         except OSError:
             self.fd = -1
 
-    def close(self) -> None:
+    def __enter__(self) -> Notes:
+        return self
+
+    def __exit__(self, *_: object) -> None:
         if self.fd >= 0:
             posix.close(self.fd)
 
@@ -39,7 +42,7 @@ class Notes:
         return self._make(text, mtime_ns, draft, name)
 
     def lock(self, seconds: float) -> bool:
-        """Return whether this call got the lock. It lasts until `close`, or the call's end."""
+        """Return whether this call got the lock. It lasts until `with` or the call ends."""
         return files.lock(self.fd, seconds)
 
     def remove(self, name: str) -> None:

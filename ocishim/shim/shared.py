@@ -16,10 +16,10 @@ from ..cpulist import NO_CPUS, Cpus
 from ..node import cgroup, files, mount, procfs, view
 from ..node.container import Container
 from ..node.cpuset import Cpuset
-from ..node.host import Host
 from .notes import Notes
 
 MOST_LOOKS = 20  # A tenant's forks must not hold the call up. doctor reports what is missed.
+PATIENCE = 10.0  # Seconds to wait for the lock. A call that is stuck must not stop all others.
 
 
 class SharedCpus:
@@ -35,9 +35,7 @@ class SharedCpus:
 
     @classmethod
     def of(cls, container: Container, notes: Notes, isolated: Cpus) -> SharedCpus:
-        host = Host(container.host.sysroot)  # Not a snapshot.
-        cpuset = Cpuset(host, container.cpuset_dir, container.linux("cgroupsPath"), container.id)
-        shared = cls(cpuset, notes, isolated)
+        shared = cls(Cpuset.of(container), notes, isolated)
         shared.label = container.linux("mountLabel")
         return shared
 
@@ -49,12 +47,20 @@ class SharedCpus:
         is_anothers_list = self.state.own not in (NO_CPUS, cpus - added)
         if added and self.cpuset.is_exclusive():
             self.withdraw("partition")
-        elif (
-            is_anothers_list and cpus & added and not sharing.can_share(cpus - added, self.isolated)
-        ):
-            self.finish(self.begin(NO_CPUS), has_succeeded=True)  # They are its own now.
-        else:
+        elif not (is_anothers_list and cpus & added):
             self._refresh_view()
+        elif sharing.can_share(cpus - added, self.isolated):
+            self._follow_new_list()
+        else:
+            self.finish(self.begin(NO_CPUS), has_succeeded=True)  # They are its own now.
+
+    def take_up(self, offer: Cpus) -> None:
+        """Widen a running container's cpuset, unless that has been tried already."""
+        self.put_right()
+        self.state.offer = self.state.offer or offer
+        # The note comes first, so that an update follows whatever a kill leaves.
+        if not self.state.why and self._save(self.state.added):
+            self.widen({})
 
     def begin(self, new: Cpus, own: Cpus = NO_CPUS) -> Change:
         """Prepare for an update to the list `own`, with `new` added to that."""
@@ -78,6 +84,8 @@ class SharedCpus:
         if has_succeeded or self.cpuset.cpus() != change.cpuset or self.state.added == change.new:
             self._save(change.new)  # First: the cpuset alone may not show that it got this far.
             self._restore_masks(change)
+        if change.new - change.cpuset and change.new <= self.cpuset.cpus():
+            self._tell_systemd_or_undo(change)  # `_add` was cut short.
         self._refresh_view()
         self.widen({tid: mask for tid, mask in change.masks.items() if mask < change.unpinned})
 
@@ -88,8 +96,8 @@ class SharedCpus:
         may be all of the new cpuset.
         """
         try:
-            if added := self._cpus_to_add():
-                self._add(added, pins)
+            if sharing.can_share(self.cpuset.cpus(), self.isolated):
+                self._add(self.cpuset.usable(self.state.offer - self.isolated), pins)
         except Obstacle as obstacle:
             self._save(self.state.added, obstacle.args[0])
             self._refresh_view()
@@ -97,45 +105,58 @@ class SharedCpus:
 
     def withdraw(self, why: str) -> None:
         """Leave the container as the bare runtime would have made it."""
-        change = self.begin(NO_CPUS)
-        self.cpuset.write(change.cpuset - change.old)
-        self._restore_masks(change)
-        self.cpuset.tell_systemd(change.cpuset - change.old)
+        if self.state.added:
+            change = self.begin(NO_CPUS)
+            self.cpuset.write(change.cpuset - change.old)
+            self._restore_masks(change)
+            self.cpuset.tell_systemd(change.cpuset - change.old)
         self._save(NO_CPUS, why)
         self._refresh_view()
         self.notes.remove(sharing.CHANGE_NOTE)
 
-    def _cpus_to_add(self) -> Cpus:
-        cpus = self.cpuset.cpus()
-        if not sharing.can_share(cpus, self.isolated):
-            return NO_CPUS
-        if not self.cpuset.host.is_root():
-            raise Obstacle("rootless")
-        if self.cpuset.is_exclusive():
-            raise Obstacle("partition")
-        added = sharing.cpus_to_add(cpus, self.isolated, self.state.offer, self.cpuset.allowed())
-        # On cgroup v2 a list of which the parent has nothing stands for all of the parent's.
-        if not added or not self.cpuset.effective() <= cpus:
-            raise Obstacle("unavailable")
-        return added
-
     def _add(self, added: Cpus, pins: dict[int, Cpus]) -> None:
-        change = self._change(added)
-        self._note(change)
+        """A workload that is starting pins its threads meanwhile, so no slow step comes between
+        the look at a mask and the write that would lose it."""
         self._mount_view(added)
+        own, others = self.cpuset.effective(), self.cpuset.host.possible - added
         try:
             # Kernels since 6.2 then never let the workload onto them.
-            for tid, mask in change.masks.items():
-                is_unpinned = mask == change.unpinned and not mask <= pins.get(tid, NO_CPUS)
-                _pin(tid, self.cpuset.host.possible - added if is_unpinned else mask)
-            if not self._save(added):
-                raise Obstacle("view")
-            self.cpuset.tell_systemd(change.cpuset | added)
+            for tid in self.cpuset.threads():
+                mask = procfs.mask(tid)
+                _pin(tid, others if mask == own and not mask <= pins.get(tid, NO_CPUS) else mask)
+        except OSError:
+            raise Obstacle("refused") from None
+        change = self._change(added)
+        self._note(change)
+        if not self._save(added):
+            raise Obstacle("view")
+        try:
             self.cpuset.write(change.cpuset | added)
         except OSError:
             raise Obstacle("refused") from None
         finally:
             self._restore_masks(change)
+        if not self._tell_systemd_or_undo(change):
+            raise Obstacle("systemd")
+
+    def _tell_systemd_or_undo(self, change: Change) -> bool:
+        """Return whether the added CPUs stay."""
+        try:
+            self.cpuset.tell_systemd(change.cpuset | change.new)
+            return True
+        except (OSError, Obstacle):
+            self.cpuset.write(change.cpuset)
+            self._restore_masks(change)
+            return False
+
+    def _follow_new_list(self) -> None:
+        """Another's write has kept the added CPUs, and the kernel may have given them to all."""
+        added, everything = self.state.added, self.cpuset.effective()
+        for tid, mask in self.cpuset.masks().items():
+            if mask == everything:
+                procfs.pin(tid, self.cpuset.host.possible - added)
+        self._save(added)
+        self._refresh_view()
 
     def _change(self, new: Cpus) -> Change:
         old, cpuset = self.state.added, self.cpuset
@@ -190,7 +211,7 @@ class SharedCpus:
                 posix.chmod(path, 0o444)
                 if self.label and host.has("/sys/fs/selinux/enforce"):
                     posix.setxattr(path, "security.selinux", files.encode(self.label))
-            if self.notes.init_pid not in cgroup.threads(host, self.cpuset.directory):
+            if self.notes.init_pid not in self.cpuset.threads():
                 raise Obstacle("view")  # The container has stopped, and that pid may be another's.
             sources = {
                 f"{host.sysroot}{folder}/{name}": f"{state_dir}/{view.PREFIX}{name}"

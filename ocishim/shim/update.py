@@ -1,8 +1,15 @@
-"""`update`, for a container that was offered shared CPUs. Its caller knows nothing of those."""
+"""`update` and `checkpoint`, for a container that has shared CPUs or may come to have them.
+
+The caller knows nothing of those. The container stays locked until the runtime has ended, so that
+no other call changes its cpuset meanwhile.
+"""
+
+from __future__ import annotations
 
 import posix
 
 from ..core import creation, jsontext, quickjson, sharing
+from ..core.resize import Change
 from ..core.settings import Settings
 from ..cpulist import NO_CPUS, Cpus, render
 from ..node import files, gather
@@ -10,31 +17,49 @@ from ..node.container import Container
 from . import helper, specfile
 from .invocation import Invocation
 from .notes import Notes
-from .shared import SharedCpus
-
-PATIENCE = 10.0  # Seconds to wait for another update. One that is stuck must not stop this one.
+from .shared import PATIENCE, SharedCpus
 
 
 def prepare(invocation: Invocation, container: Container, settings: Settings, notes: Notes) -> None:
-    if not container.sharing().offer:
+    if not (container.has_offer or settings.shared_cpus):
         return
+    notes.lock(PATIENCE)
+    # The runtime holds it too. If the helper is killed, it outlives that for a moment.
+    posix.set_inheritable(notes.fd, True)
+    shared = SharedCpus.of(container, notes, gather.isolated(container.host, settings))
+    change, own = None, NO_CPUS
+    if shared.state.offer:
+        shared.put_right()
+        if invocation.call.verb == "update":
+            change, own = _begin(invocation, shared)
+        elif shared.state.added:
+            # CRIU refuses a mount that config.json lacks. The next exec adds the CPUs again.
+            shared.withdraw("")
+
+    def finish(runtime: helper.Peer) -> None:
+        runtime.outlast()
+        if change:
+            shared.finish(change, has_succeeded=bool(own) and runtime.has_succeeded())
+
+    helper.start(finish, invocation, keep=[notes.fd])
+
+
+def _begin(invocation: Invocation, shared: SharedCpus) -> tuple[Change | None, Cpus]:
+    """Return the change that an update makes, if any, and the list that it names."""
     try:
         text = _read_resources(invocation)
     except OSError:
-        return  # The runtime will say so.
-    notes.lock(PATIENCE)
-    shared = SharedCpus.of(container, notes, gather.isolated(container.host, settings))
-    shared.put_right()
+        return None, NO_CPUS  # The runtime will say so.
     try:
         resources = quickjson.loads(text)
         listed = [jsontext.get(text, *keys) for keys in creation.CPUS_KEYS]
         if shared.state.added and creation.asks_for_partition(resources):
             shared.withdraw("partition")
         if set(listed) <= {"", '""'}:
-            return
+            return None, NO_CPUS
         own = creation.named_cpus(resources)
     except ValueError:
-        return  # The runtime will say so.
+        return None, NO_CPUS  # The runtime will say so.
     except jsontext.Ambiguous:
         own = NO_CPUS  # The cpuset will tell what the runtime has made of it.
 
@@ -43,16 +68,11 @@ def prepare(invocation: Invocation, container: Container, settings: Settings, no
     cpus, kept = shared.cpuset.cpus(), NO_CPUS
     if sharing.can_share(own, shared.isolated) and own & shared.cpuset.allowed():
         kept = shared.state.added & cpus
-    if not kept or own | kept != cpus:  # The kernel ignores a list that it has.
-        change = shared.begin(kept, own)
-
-        def finish(runtime: helper.Peer) -> None:
-            runtime.outlast()
-            shared.finish(change, has_succeeded=bool(own) and runtime.has_succeeded())
-
-        helper.start(finish, invocation, keep=[notes.fd])
+    is_same = kept and own | kept == cpus  # The kernel ignores a list that it has.
+    change = None if is_same else shared.begin(kept, own)
     if kept:
         _add_to_list(invocation, text, kept)
+    return change, own
 
 
 def _add_to_list(invocation: Invocation, text: str, cpus: Cpus) -> None:

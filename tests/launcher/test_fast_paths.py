@@ -194,6 +194,5 @@ def test_only_a_transition_costs_python_in_a_containers_life(node, notes, defaul
         node.python_starts()
         assert box.call([*start, *args], cwd=cwd).args == [*start, *args]
         assert bool(node.python_starts()) == has_transition
-    for args in (["start", box.id], ["update", "--resources=-", box.id]):
-        box.call([*start, *args], cwd=bundle)
+    box.call([*start, "start", box.id], cwd=bundle)
     assert node.python_starts() == 0

@@ -39,7 +39,8 @@ def test_the_default_applies_only_without_an_annotation(default, value, spaces, 
     if value is not None:
         notes[request.TRANSITION] = spaces + (value.upper() if shouted else value) + spaces
     found = read_request(notes, default)
-    assert (found.mode, found.choice) == (default if value is None else value, "first")
+    expected = (default, "housekeeping") if value is None else (value, "first")
+    assert (found.mode, found.choice) == expected
 
 
 @given(st.sampled_from([request.TRANSITION, request.EXEC_CPUS]), st.text())

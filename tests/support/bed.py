@@ -14,6 +14,7 @@ from pathlib import Path
 
 from ocishim.core.request import EXEC_CPUS, TRANSITION
 from ocishim.node import procfs
+from ocishim.node.workload import BUSY_TICKS
 
 from . import spinner
 from .parts import BUSYBOX, CHECKOUT, PYTHON, RUNTIMES, wait_for
@@ -328,8 +329,10 @@ class Bed:
             },
         }
 
-    def prepare(self, runtime, cpus, mode=None, choice=None, *, options=(), edit=None, id=None):
-        """Write a bundle. `edit` may change its config first."""
+    def prepare(
+        self, runtime, cpus, mode=None, choice=None, *, options=(), edit=None, id=None, qos=""
+    ):
+        """Write a bundle. `edit` may change its config first. `qos` starts its cgroup's name."""
         unique = uuid.uuid4().hex[:12]
         box = Box(
             runtime=RUNTIMES.get(runtime, runtime),
@@ -337,7 +340,7 @@ class Bed:
             root=self.run_dir / Path(runtime).name,
             id=id or unique,
             bundle=self.dir / f"bundle-{unique}",
-            cgroup=f"{self.name}/{unique}",
+            cgroup=f"{self.name}/{qos}{unique}",
         )
         config = self.config(box.cgroup, cpus, annotations(mode, choice))
         if edit:
@@ -383,6 +386,11 @@ def polling(cpu, cgroup_dir=None):
             yield loop.pid
         finally:
             loop.kill()
+
+
+def await_busy(pid):
+    """Wait until a loop has run for as long as `auto` asks of a workload."""
+    wait_for(lambda: procfs.task(pid).cpu_ticks > BUSY_TICKS, 120, "the loop to have run")
 
 
 def _remove_when_empty(path):

@@ -11,7 +11,7 @@ from statistics import fmean, mean, stdev
 from ocishim import cpulist
 
 from . import nudge, tracer
-from .bed import polling, reap
+from .bed import await_busy, polling, reap
 from .parts import MAIN_RUNTIMES
 
 # A cgroup move that closely follows another skips a wait of about 10 ms in the kernel. That wait
@@ -96,7 +96,7 @@ def measure_loss(bed, cpus, busy, runs):
     ways = {
         "bare runtime": (None, {}),
         "native `execCPUAffinity`": (None, native),
-        **{f"`{choice}`": (choice, {}) for choice in ("first", "idle", "shared")},
+        **{f"`{choice}`": (choice, {}) for choice in ("first", "idle", "shared", "auto")},
     }
     found = {}
     for way, (choice, fields) in ways.items():
@@ -108,6 +108,8 @@ def measure_loss(bed, cpus, busy, runs):
             command = box.argv(*args, via=None if choice else box.runtime)
             trace = stack.enter_context(tracer.tracing())
             loops = [stack.enter_context(polling(c, box.cpuset_dir)) for c in cpulist.parse(busy)]
+            for loop in loops:
+                await_busy(loop)
             totals = []
             for _ in range(runs):
                 if trace.start(command, subprocess.DEVNULL).wait():

@@ -299,7 +299,7 @@ def test_a_node_with_no_boot_flag_and_the_fix(node, cmdline, key, cpus):
     [
         (None, "", "containerd runs it with 'runc'", "runtimeClassName"),
         (None, "", "not through ocishim", "If it lacks the annotation"),
-        (None, f"/{LAUNCHER}", "no annotation", "--default-transition"),
+        (None, f"/{LAUNCHER}", "no annotation", "--auto"),
         ("", f"/{LAUNCHER}", "annotation is empty", "definitive"),
     ],
 )
@@ -358,7 +358,9 @@ def listed(node):
 
 
 def test_a_partition_that_crio_has_made_is_the_cause(node):
-    node.container("definitive", "shared", notes={"cpu-load-balancing.crio.io": "disable"})
+    node.container(
+        "definitive", "shared", cpus="4", notes={"cpu-load-balancing.crio.io": "disable"}
+    )
     node.write("run/containerd/runc/k8s.io/c/ocishim.shared", "offer=1 added=1")
     node.write("sys/fs/cgroup/pod/c/cpuset.cpus.partition", "isolated")
     node.thread(cpu=4)
@@ -366,7 +368,7 @@ def test_a_partition_that_crio_has_made_is_the_cause(node):
     assert "cpu-load-balancing.crio.io" in found["problem"]
     for fix in (found["mend"], finding(node, "realtime-on-eligible")["mend"]):
         assert "cpu-shared.crio.io" in fix and "--shared-cpus" not in fix
-    assert listed(node).endswith("(idle)")
+    assert "(idle), unprotected" in listed(node)
 
 
 def test_crios_exec_cpu_affinity_is_a_warning_about_the_container(node):

@@ -23,7 +23,7 @@ createNamespace: true
 pools: []
 # - name: radio
 #   nodeSelector: {example.com/role: radio}
-#   install: {sharedCpus: auto}
+#   install: {auto: true}
 
 nodeSelector:
   kubernetes.io/os: linux
@@ -55,6 +55,7 @@ commandFolder: /usr/local/bin
 
 # The options of `ocishim install`. An empty one keeps its default.
 install:
+  auto: false # Protect every pod that passes through ocishim, with no annotation.
   runtime: "" # The default handler's runtime by default.
   prefix: /opt/ocishim
   name: ocishim-runtime
@@ -79,7 +80,7 @@ checkSeconds: 60
 admission:
   enabled: true # Check the annotations of pods and of their templates.
   mode: deny # With "warn" nothing is rejected, whatever sharedNamespaces says.
-  sharedNamespaces: [] # If not empty, only pods in these may ask for shared CPUs.
+  sharedNamespaces: [] # If not empty, only pods in these may ask for shared or auto.
 
 # `ocishim watch` on each node; see docs/monitoring.md.
 watch:

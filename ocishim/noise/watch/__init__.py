@@ -118,6 +118,7 @@ class Watch:
             return []
         known = {thread.task.pid for _, thread in self.busy}
         self._shared_seen = self.now
+        self.containers.look_for_rivals([*map(self.ledger.current, self.scope.isolated)])
         self.busy = self.containers.busy_on_shared_cpus()[:MOST_BUSY]
         return [(label, thread) for label, thread in self.busy if thread.task.pid not in known]
 

@@ -10,13 +10,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ...core import sharing
+from ...core.choice import WAITING
 from ...core.masks import Plan
 from ...cpulist import NO_CPUS, Cpus
 from ...errors import Refusal
 from ...inventory import Inventory, busy, discover
 from ...inventory.busy import OnSharedCpu
+from ...inventory.entry import Entry
 from ...inventory.owners import Claim, owned
-from ...node import cgroup, files, procfs
+from ...node import cgroup, files, procfs, workload
 from ...node.container import Container
 from ...node.host import Host
 from ...shim import record
@@ -41,12 +43,18 @@ class Watched:
     shared: Cpus = NO_CPUS
     exec_mask: Cpus = NO_CPUS  # What an exec's command starts with; none for `idle`.
     asks_for_a_place: bool = False
-    is_protected: bool = False
+    is_placed: bool = False
+    has_rival: bool = False  # See `Entry.rivals`.
+    entry: Entry | None = None  # Only kept for a container that may own CPUs.
     stamp: object = None
     gone: float = 0.0  # When it was first missed.
     owned: dict[int, float] = field(default_factory=dict)  # When it last had each CPU.
     tallied: Counter[str] = field(default_factory=Counter)
     marks: deque[tuple[float, str]] = field(default_factory=lambda: deque(maxlen=256))
+
+    @property
+    def is_protected(self) -> bool:
+        return self.is_placed and not self.has_rival
 
     def is_self_pinned(self, tid: int, cpu: int) -> bool:
         """Whether a thread of an exec's command on `cpu` has chosen the container's own CPUs."""
@@ -79,6 +87,19 @@ class Containers:
             for one in sharers
             for thread in busy.on_shared_cpus(host, one.cpuset_dir, one.pid, one.shared)
         ]
+
+    def look_for_rivals(self, running: list[int]) -> None:
+        """`running` are on isolated CPUs. To read all threads of the node would cost too much."""
+        entries = {one: one.entry for one in self.owners.values() if one.entry and one.is_placed}
+        tids = set(running)
+        for entry in entries.values():
+            tids.update(t for t in entry.container.threads() if procfs.mask(t) & _reach(entry))
+        tasks = (task for tid in tids if (task := procfs.thread(tid)))
+        cpus = NO_CPUS.union(*map(_reach, entries.values()))
+        candidates = [t for t in tasks if t.cpu in cpus and not t.flags & procfs.PF_KTHREAD]
+        found = workload.busy(Host(), candidates)
+        for one, entry in entries.items():
+            one.has_rival = bool(entry.rivals_among(lambda: found))
 
     def owns(self, one: Watched, cpu: int) -> bool:
         if self.owners.get(cpu) is one:
@@ -163,9 +184,10 @@ class Containers:
         one.shared, one.claim = container.sharing().added, Claim.of(entry)
         plan = entry.decision.outcome
         one.exec_mask = plan.result if isinstance(plan, Plan) and entry.cpus else entry.cpuset
-        if entry.facts.load:
-            one.exec_mask = NO_CPUS
-        one.asks_for_a_place, one.is_protected = entry.asks_for_a_place, bool(entry.cpus)
+        if entry.facts.load or entry.acts_as == WAITING:
+            one.exec_mask = entry.facts.offer
+        one.asks_for_a_place, one.is_placed = entry.asks_for_a_place, bool(entry.cpus)
+        one.entry = entry if entry.asks_for_a_place and not one.claim.is_pooled else None
         one.stamp = stamp
         return one
 
@@ -193,6 +215,11 @@ class Containers:
                     # The launcher's shell signs no mark, nor does an earlier release.
                     if mark == record.NO_START or not files.exists(signed):
                         one.marks.append((time.monotonic(), result))
+
+
+def _reach(entry: Entry) -> Cpus:
+    """Return the CPUs on which its execs may come to run."""
+    return entry.cpuset if entry.facts.load else entry.decided_cpus
 
 
 def _birth(pid: int) -> int:

@@ -85,7 +85,7 @@ def _lines(watch: Watch, findings: Findings, dropped: int) -> Iterator[str]:
     yield from _family("doctor_findings", "Findings of ocishim doctor.", "id severity", findings)
     for name, meaning, value in [
         ("isolated_cpus", "CPUs that are followed.", len(isolated)),
-        ("unprotected_containers", "Owners whose execs are not placed.", containers.unprotected),
+        ("unprotected_containers", "Owners that are not protected.", containers.unprotected),
         ("hung_tasks", "Intruders that have been waiting for over a second.", len(watch.hung)),
         ("hangs_total", "Such waits so far.", watch.hangs),
         ("trace_events_lost_total", "Events that were dropped in a flood.", watch.lost),

@@ -47,7 +47,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "A container on {{ $labels.instance }} owns isolated CPUs, and its execs are not placed."
+          summary: "A container on {{ $labels.instance }} owns isolated CPUs, and is not protected from its execs."
           description: Run ocishim list on the node.
       - alert: OcishimNodeBroken
         # A node that isolates no CPU, and does not try to, has nothing to protect.

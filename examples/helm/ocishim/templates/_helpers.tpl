@@ -1,7 +1,11 @@
 {{/* The given keys of `install` as options. CPU 0 is a value, so emptiness is tested as text. */}}
 {{- define "ocishim.options" -}}
 {{- range $key, $value := . }}
-{{- if ne (toString $value) "" }}
+{{- if kindIs "bool" $value }}
+{{- if $value }}
+- {{ printf "--%s" (kebabcase $key) | quote }}
+{{- end }}
+{{- else if ne (toString $value) "" }}
 - {{ printf "--%s=%v" (kebabcase $key) $value | quote }}
 {{- end }}
 {{- end }}

@@ -56,8 +56,11 @@ one's, so those that 0.2.0 lacked are repeated here.
 {{- if and (ne (toString .install.isolated) "") (ne $housekeeping "") }}
 {{- fail (print $where "install.isolated and install.housekeeping are both set; choose one") }}
 {{- end }}
-{{- if and $limit (eq .install.defaultExecCpus "shared") }}
-{{- fail (print $where "install.defaultExecCpus=shared serves every namespace; unset it or admission.sharedNamespaces") }}
+{{- if and $limit (has .install.defaultExecCpus (list "shared" "auto")) }}
+{{- fail (printf "%sinstall.defaultExecCpus=%s serves every namespace; unset it or admission.sharedNamespaces" $where .install.defaultExecCpus) }}
+{{- end }}
+{{- if and $limit .install.auto (not .install.defaultExecCpus) }}
+{{- fail (print $where "install.auto serves every namespace; set install.defaultExecCpus=idle, or unset admission.sharedNamespaces") }}
 {{- end }}
 {{- $isolated := include "ocishim.cpus" .install.isolated | fromYamlArray }}
 {{- $others := include "ocishim.cpus" $housekeeping | fromYamlArray }}

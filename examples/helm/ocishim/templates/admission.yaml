@@ -15,8 +15,8 @@ spec:
       expression: {{ empty $limit | ternary "false" (printf "!(request.namespace in %s)" (toJson $limit)) | quote }}
   {{- include "ocishim.podPolicy" . | nindent 2 }}
   validations:
-    - expression: "!variables.keys.exists(k, variables.values[k].trim().lowerAscii() == 'shared')"
-      message: this namespace may not ask for shared CPUs; use idle, or ask the cluster's operator
+    - expression: "!variables.keys.exists(k, variables.values[k].trim().lowerAscii() in ['shared', 'auto'])"
+      message: this namespace may not ask for shared CPUs, as shared and auto do; use idle, or ask the cluster's operator
 ---
 {{ include "ocishim.binding" $shared }}
 {{- if and $values.admission.enabled (eq $values.state "present") }}
@@ -24,7 +24,7 @@ spec:
 {{- $hasTransition := false }}
 {{- range include "ocishim.pools" . | fromYamlArray }}
 {{- $hasHandler = or $hasHandler .defaultHandler }}
-{{- $hasTransition = or $hasTransition (ne .install.defaultTransition "") }}
+{{- $hasTransition = or $hasTransition .install.auto (ne .install.defaultTransition "") }}
 {{- end }}
 ---
 # A bad value would fail each probe, and a bad key would leave the pod unprotected.
@@ -46,7 +46,7 @@ spec:
       expression: >-
         variables.keys.filter(k, !(variables.values[k].trim().lowerAscii() in (
           k.startsWith(variables.transition) ? ['', 'temporary', 'definitive'] :
-          ['', 'first', 'last', 'first-core', 'housekeeping', 'idle', 'shared'])))
+          ['', 'first', 'last', 'first-core', 'housekeeping', 'idle', 'shared', 'auto'])))
   validations:
     - expression: size(variables.badKeys) == 0
       messageExpression: >-
@@ -56,7 +56,7 @@ spec:
       messageExpression: >-
         'bad value in annotation ' + variables.badValues[0] + '; use ' + (
           variables.badValues[0].startsWith(variables.transition) ? 'temporary or definitive' :
-          'first, last, first-core, housekeeping, idle or shared')
+          'first, last, first-core, housekeeping, idle, shared or auto')
 ---
 {{ include "ocishim.binding" (dict "name" "ocishim-annotations" "action" $action) }}
 ---
