@@ -49,7 +49,7 @@ ROWS = {
     "probe, no annotation": (probe, None, {}),
     AT_WORK: (probe, None, AUTO),
     "probe, `--auto`, an ordinary pod": (probe, None, {**AUTO, "cpus": "0-1", "qos": "burstable"}),
-    "probe, `--auto`, before the workload runs": (probe, None, AUTO),
+    "probe, `--auto`, with no workload yet": (probe, None, AUTO),
     "probe, `definitive`": (probe, "definitive", {}),
     "probe, `temporary`": (probe, "temporary", {}),
     "probe, `definitive`, `shared`": (probe, "definitive", SHARED),
@@ -92,9 +92,10 @@ def with_shell(bed, launcher, shell):
 
 
 def report_time(bed, runs, stack, rows):
-    """The bare runtime ignores the annotation, so rows with the same call share its figure."""
+    """Rows with the same call share the bare runtime's figure, from a container of its own."""
     cases, rows = {}, {row: how for row, how in ROWS.items() if re.search(rows, row)}
     for runtime in MAIN_RUNTIMES:
+        bare = stack.enter_context(bed.container(runtime, str(ELIGIBLE), bare=True))
         for row, (args, mode, changes) in rows.items():
             settings = {"cpus": str(ELIGIBLE), "mode": mode, **changes}
             box = stack.enter_context(bed.container(runtime, **settings))
@@ -102,7 +103,7 @@ def report_time(bed, runs, stack, rows):
                 with polling(ELIGIBLE, box.cpuset_dir) as loop:
                     await_busy(loop)
                     assert box.probe() == "0"
-            cases.setdefault((args, runtime), box.argv(*args(box), via=box.runtime))
+            cases.setdefault((args, runtime), bare.argv(*args(bare)))
             for shell in SHELLS:
                 via = with_shell(bed, box.launcher, shell)
                 cases[(row, shell), runtime] = box.argv(*args(box), via=via)

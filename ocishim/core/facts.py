@@ -55,8 +55,11 @@ class Machine:
 class Caller:
     """This process, as the engine started it."""
 
-    def __init__(self, *, mask: Cpus, reach: Cpus, root_reach: Cpus, is_root: bool) -> None:
+    def __init__(
+        self, *, mask: Cpus, reach: Cpus, root_reach: Cpus, is_root: bool, has_asked: bool = False
+    ) -> None:
         self.mask = mask
+        self.has_asked = has_asked  # The kernel certainly remembers it as asking for this mask.
         self.reach = reach  # What its cpuset allows. A mask wholly outside that is EINVAL.
         self.root_reach = root_reach  # The same for the root cpuset; empty if it can't go there.
         self.is_root = is_root

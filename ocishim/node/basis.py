@@ -12,20 +12,23 @@ def lines(container: Container, facts: Facts) -> dict[str, str]:
     """Return a line that each file must still have; none if the facts rest on more than files.
 
     An empty line stands for a file that is empty or missing. All else that `gather` reads changes
-    only with a boot or with the CPUs that are online, or can't change a plan that may be cached.
+    only with a boot or with one of these, or can't change a plan that may be cached.
     `container.host` must be the snapshot from which the facts were read.
     """
     host, configured, joined = container.host, container.cpuset_dir, facts.destination.cgroup
     if facts.load or not facts.has_workload:
         return {}
     # How the line of each file starts.
-    starts = {CALLER: "Cpus_allowed_list:", f"{CPU_DIR}/online": ""}
+    starts = {CALLER: "Cpus_allowed_list:"}
+    starts |= dict.fromkeys(cgroup.effective_files(host, joined), "")
+    if not container.names_cpus:  # It has no cpuset while it has every CPU.
+        starts[f"{CPU_DIR}/online"] = ""
+
     if host.has("/proc/self/cpuset"):
         starts["/proc/self/cpuset"] = ""
     else:
         starts["/proc/self/cgroup"] = "0::"
-    for directory in (cgroup.own_cpuset(host), joined):
-        starts |= dict.fromkeys(cgroup.effective_files(host, directory), "")
+    starts |= dict.fromkeys(cgroup.effective_files(host, cgroup.own_cpuset(host)), "")
 
     if host.is_unified and configured:  # See `cgroup.destination`.
         handed_down = f"{configured}/cgroup.subtree_control"

@@ -14,7 +14,7 @@ from ..core.settings import Settings
 from ..cpulist import NO_CPUS, Cpus
 from . import cgroup
 from .container import Container
-from .host import Host
+from .host import CPU_DIR, Host
 
 
 def request_of(container: Container, settings: Settings) -> Request:
@@ -119,9 +119,14 @@ def caller(host: Host) -> Caller:
     mask = host.cpus("/proc/self/status", "Cpus_allowed_list:") & online or online
     root = cgroup.mount(host, "cpuset")
     may_leave = posix.access(f"{host.sysroot}{root}/cgroup.procs", posix.W_OK)
+    reach = mask | cgroup.effective_cpus(host, cgroup.own_cpuset(host))
+    # By itself the kernel gives a task all CPUs, or all but those of isolcpus. In a smaller
+    # cpuset, the task may have asked for more than it has.
+    defaults = online, online - host.cpus(f"{CPU_DIR}/isolated")
     return Caller(
         mask=mask,
-        reach=mask | cgroup.effective_cpus(host, cgroup.own_cpuset(host)),
+        has_asked=reach == online and mask not in defaults,
+        reach=reach,
         root_reach=cgroup.effective_cpus(host, root) if may_leave else NO_CPUS,
         is_root=host.is_root(),
     )

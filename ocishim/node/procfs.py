@@ -144,6 +144,17 @@ def pin(tid: int, cpus: Cpus) -> None:
         pass
 
 
+def can_pin(cpus: Cpus) -> bool:
+    """Whether this process may have any of these CPUs. It gets its mask back afterwards."""
+    before = mask(0)
+    try:
+        posix.sched_setaffinity(0, cpus)
+    except OSError:
+        return False
+    pin(0, before)
+    return True
+
+
 def pin_threads(pid: int, cpus: Cpus) -> None:
     """Pin every thread, including those born meanwhile."""
     done: set[int] = set()

@@ -1,19 +1,21 @@
 """Notes that save a container's later execs the start of Python, or of the runtime.
 
-    ocishim.plain.KEY   no exec needs us; valid while it has the runtime's modification time
+    ocishim.plain.KEY   no exec needs us
     ocishim.plan        the last decision, for `exec --process FILE ID`
     ocishim.python      the launcher's stamp of Python's files, when that was seen to work
     ocishim.identity    what the runtime has become since the install
     ocishim.load        the idle time of its CPUs at the last exec; see `node.load`
 
-The launcher reads the plan, whose lines are data and never shell text:
+The first two are valid while they have the runtime's modification time. The launcher reads the
+plan, whose lines are data and never shell text:
 
     KEY                 see `Settings.key`; another launcher ignores the note
-    MASK                for the runtime, or nothing
+    MASK                for the runtime; nothing if the one that it inherits will do
     FIELD               JSON to put first in the process spec, or nothing
     VARIABLES           JSON to put first in its environment, or nothing
-    STAMP               of the runtime; nothing if the decision rests on no fact that can change
-    CALLER              the caller's line Cpus_allowed_list in /proc/self/status
+    STAMP               of the runtime; nothing if the plan suits every version of it
+    CALLER              the caller's line Cpus_allowed_list in /proc/self/status; nothing if the
+                        decision rests on no fact that can change
     PATH, then LINE     a line that the file must still have; as often as needed
     end
 """
@@ -29,7 +31,7 @@ from ..core.facts import Facts
 from ..core.masks import Plan
 from ..core.runtimes import Identity, Runtime
 from ..core.settings import Settings
-from ..node import basis, binary
+from ..node import basis, binary, procfs
 from ..node.container import Container
 from .notes import Notes
 
@@ -51,16 +53,29 @@ def save(
     outcome, runtime = decision.outcome, facts.runtime
     if not settings.key:
         return
+    mtime = posix.stat(settings.runtime_path).st_mtime_ns
     if decision.is_skipped_for(PLAIN):
         # runc may be, or come to be behind a wrapper, one that ignores a caller's own masks.
         if runtime.reads_affinity and (runtime.kind == "crun" or not runtime.is_wrapped):
-            mtime = posix.stat(settings.runtime_path).st_mtime_ns
             notes.replace(PLAIN_MARK + settings.key, "", mtime)
         else:
-            notes.replace(PLAN, _note(settings, None, "", {}))
+            notes.replace(PLAN, _note(settings, ["", "", "", ""], {}), mtime)
     elif _is_repeatable(facts, decision) and (lines := basis.lines(container, facts)):
-        plan = outcome if isinstance(outcome, Plan) else None
-        notes.replace(PLAN, _note(settings, plan, runtime_stamp, lines))
+        steps = _steps(outcome, facts) if isinstance(outcome, Plan) else ["", "", ""]
+        stamp = "" if _suits_every_version(facts, decision) else runtime_stamp
+        notes.replace(PLAN, _note(settings, [*steps, stamp], lines), mtime)
+
+
+def _suits_every_version(facts: Facts, decision: Decision) -> bool:
+    """Then the launcher need not start `stat` to notice a runtime that has kept its date."""
+    plan, kind = decision.outcome, facts.runtime.kind
+    if decision.own or not isinstance(plan, Plan):
+        return not decision.own
+    if max(plan.initial | plan.final, default=0) > Runtime(kind, "").highest_cpu:
+        return False
+    # runc heeds the mask before 1.3, and the field from then on. The launcher gives it both.
+    is_mask_enough = plan.runtime_mask & facts.destination.cpus == plan.result
+    return kind == "crun" or (is_mask_enough and facts.machine.remembers)
 
 
 def _is_repeatable(facts: Facts, decision: Decision) -> bool:
@@ -74,6 +89,8 @@ def _is_repeatable(facts: Facts, decision: Decision) -> bool:
         return False
     if isinstance(outcome, Skip):
         return outcome.cause != INVALID
+    if outcome.runtime_mask and not procfs.can_pin(outcome.runtime_mask):
+        return False  # taskset would fail the exec.
     # A wrapper may close the launcher's descriptor, or drain it; and has a version of its own.
     needs_python = outcome.handoff == masks.GATE or outcome.leaves_cpuset
     return bool(call.process_file) and not needs_python and not facts.runtime.is_wrapped
@@ -111,13 +128,17 @@ def identify_runtime(notes: Notes, settings: Settings) -> Identity:
     return now
 
 
-def _note(settings: Settings, plan: Plan | None, stamp: str, lines: dict[str, str]) -> str:
-    mask = field = variables = ""
-    if plan:
-        mask = cpulist.render(plan.runtime_mask)
-        variables = "".join(f"{quickjson.dumps(entry)}," for entry in plan.variables)
-    if plan and plan.handoff == masks.SPEC:
-        field = f'"{spec.FIELD}":{spec.field(plan.initial, plan.final)},'
+def _steps(plan: Plan, facts: Facts) -> list[str]:
+    """Return MASK, FIELD and VARIABLES."""
+    is_set = plan.runtime_mask == facts.caller.mask and facts.caller.has_asked
+    return [
+        "" if is_set else cpulist.render(plan.runtime_mask),
+        f'"{spec.FIELD}":{spec.field(plan.initial, plan.final)},',
+        "".join(f"{quickjson.dumps(entry)}," for entry in plan.variables),
+    ]
+
+
+def _note(settings: Settings, head: list[str], lines: dict[str, str]) -> str:
     caller = lines.pop(basis.CALLER, "")  # The launcher gets it by other means.
     checks = [f"{settings.sysroot}{path}\n{line}" for path, line in lines.items()]
-    return "\n".join([settings.key, mask, field, variables, stamp, caller, *checks, "end\n"])
+    return "\n".join([settings.key, *head, caller, *checks, "end\n"])

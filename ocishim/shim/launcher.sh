@@ -55,6 +55,9 @@ is_plain() {
 
 stamp() { TZ=UTC0 LC_ALL=C exec @STAT@ -Lc '%i %z' -- "$@"; }
 
+# Whether a note has the runtime's modification time.
+is_current() { [ -e "$1" ] && [ ! "$1" -nt "$_oci_runtime" ] && [ ! "$1" -ot "$_oci_runtime" ]; }
+
 # Reads the note on stdin. Whether it is this launcher's, and each file in it still has its line.
 read_note() {
 	read -r _oci_key && [ "$_oci_key" = @KEY@ ] || return
@@ -70,15 +73,13 @@ read_note() {
 
 # Becomes the runtime as Python's note on the container says, or returns. See cache.py.
 repeat_decision() {
-	_oci_plain=$_oci_state/ocishim.plain.@KEY@
-	[ -e "$_oci_plain" ] && [ ! "$_oci_plain" -nt "$_oci_runtime" ] &&
-		[ ! "$_oci_plain" -ot "$_oci_runtime" ] && exec "$_oci_runtime" "$@"
-	read_note 2>/dev/null <"$_oci_state/ocishim.plan" || return
-	[ -n "$_oci_process$_oci_stamp" ] || exec "$_oci_runtime" "$@"
+	is_current "$_oci_state/ocishim.plain.@KEY@" && exec "$_oci_runtime" "$@"
+	is_current "$_oci_state/ocishim.plan" && read_note 2>/dev/null <"$_oci_state/ocishim.plan" || return
+	[ -n "$_oci_process$_oci_caller" ] || exec "$_oci_runtime" "$@"
 	[ -f "$_oci_process" ] || return
 	[ -z "$_oci_stamp" ] || [ "$(stamp "$_oci_runtime" 2>/dev/null)" = "$_oci_stamp" ] || return
 	# sh would read these a byte at a time. A long spec is left to Python.
-	_oci_spec=$(exec @HEAD@ -qc 262144 -- "$_oci_process" /proc/self/status 2>/dev/null)
+	_oci_spec=$(LC_ALL=C exec @HEAD@ -qc 262144 -- "$_oci_process" /proc/self/status 2>/dev/null)
 	case $_oci_spec in *"$_oci_caller$_oci_nl"*) [ ${#_oci_spec} -lt 65536 ] ;; *) false ;; esac || return
 	_oci_spec=${_oci_spec%Name:*}
 	case $_oci_spec in
@@ -98,12 +99,13 @@ repeat_decision() {
 {$_oci_field${_oci_spec#?}
 EOF
 	fi
-	[ -z "$_oci_mask" ] || (exec @TASKSET@ -pc "$_oci_mask" $$) >/dev/null 2>&1 || return
+	[ -z "$_oci_mask" ] || [ -x @TASKSET@ ] || return
 	for _oci_word; do
 		shift
 		[ -n "$_oci_field$_oci_env" ] && [ "$_oci_now $_oci_word" = "--process $_oci_process" ] && _oci_word=/proc/self/fd/9
 		set -- "$@" "$_oci_word" && _oci_now=$_oci_word
 	done
+	[ -z "$_oci_mask" ] || exec @TASKSET@ -c "$_oci_mask" "$_oci_runtime" "$@"
 	exec "$_oci_runtime" "$@"
 }
 

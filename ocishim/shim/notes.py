@@ -35,7 +35,7 @@ class Notes:
 
     def replace(self, name: str, text: str, mtime_ns: int | None = None) -> bool:
         """Return whether the note now has `text`. A reader gets the old one or the new."""
-        if text and self.read(name) == text:
+        if mtime_ns is None and text and self.read(name) == text:
             return True
         draft = f"{name}.{posix.getpid()}"
         self.remove(draft)

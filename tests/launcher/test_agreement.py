@@ -136,5 +136,5 @@ def test_the_fast_paths_and_python_agree(shared_node, version, machine, containe
     noted = box.call(args, caller=caller)
     event("Python" if shared_node.python_starts() else "fast")
     box.forget()
-    assert box.call(args, caller=caller) == noted
+    assert box.call(args, caller=caller).heeded_by(version) == noted.heeded_by(version)
     assert shared_node.python_starts()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from ocishim import heuristic
 from ocishim.core.request import TRANSITION
 
 from ..conftest import require
@@ -38,7 +39,7 @@ def test_what_engines_send_takes_a_fast_path(node, version, mode):
     first = box.probe(caller="0")
     node.python_starts()
     for engine, args in engines_calls(box).items():
-        seen = box.call(args, caller="0", env=env)
+        seen = box.call(args, caller="0", env=env).heeded_by(version)
         assert (seen.mask, seen.spec, node.python_starts()) == (first.mask, first.spec, 0), engine
     expected = ("0-1", None) if version == "runc 1.1.5" else ("0", {"initial": "1"})
     assert (first.mask, first.field) == (expected if mode else ("0", None))
@@ -133,20 +134,64 @@ def test_idle_is_decided_anew_at_each_probe(node):
     assert box.probe().field == {"initial": "1"}
 
 
-@pytest.mark.parametrize("way", ["in place", "by rename"])
-def test_a_runtime_that_is_swapped_and_keeps_its_size_and_time(node, way):
-    launcher = node.launcher("runc 1.4.1", fresh=True)
-    box = node.container(launcher, "1,4", "definitive")
-    assert box.probe(caller="0").field
+def swap(launcher, version, way="in place"):
+    """Replace the runtime with one of the same size and time."""
     path = Path(launcher.settings.runtime_path)
     before = path.stat()
-    new = write_stub(path if way == "in place" else path.with_name("new"), "runc 1.1.5")
+    new = write_stub(path if way == "in place" else path.with_name("new"), version)
     os.utime(new, ns=(before.st_atime_ns, before.st_mtime_ns))
     os.replace(new, path)
     assert path.stat().st_size == before.st_size
+
+
+@pytest.mark.parametrize("way", ["in place", "by rename"])
+def test_a_runtime_that_is_swapped_and_keeps_its_size_and_time(node, way):
+    box = node.container(node.launcher("runc 1.4.1", fresh=True), "1,4", "definitive")
+    assert box.probe(caller="0").field
+    swap(box.launcher, "runc 1.1.5", way)
     for _ in range(2):
-        seen = box.probe(caller="0")
-        assert (seen.mask, seen.field) == ("0-1", None)
+        assert box.probe(caller="0").mask == "0-1"
+
+
+@pytest.mark.parametrize(("old", "new"), [ALL[:2], ALL[1::-1]])
+def test_a_plan_for_housekeeping_cpus_suits_any_runc(node, old, new):
+    """The older heeds only the mask, and the newer only the field."""
+    box = node.container(node.launcher(old, fresh=True), "0-1", "definitive")
+    box.probe()
+    swap(box.launcher, new)
+    node.python_starts()
+    seen = box.probe()
+    assert (seen.mask, seen.field, node.python_starts()) == ("0", {"initial": "0"}, 0)
+    os.utime(box.launcher.settings.runtime_path)
+    box.probe()
+    assert node.python_starts()
+
+
+@pytest.mark.parametrize(
+    ("isolcpus", "reach", "is_set_again"),
+    [("", "0-7", False), ("1-7", "0-7", True), ("", "0-1", True)],
+)
+def test_a_mask_is_set_again_unless_the_kernel_is_known_to_remember_it(
+    node, isolcpus, reach, is_set_again
+):
+    node.reset(reach=reach)
+    node.cpu_file("isolated", isolcpus)
+    box = node.container(node.launcher("runc 1.1.5"), "0-1", "definitive")
+    box.probe(caller="0")
+    (node.path / "sys/devices/system/cpu/isolated").unlink()
+    mask = (box.state_dir / "ocishim.plan").read_text().split("\n")[1]
+    assert mask == ("0" if is_set_again else "")
+
+
+@pytest.mark.parametrize("default", heuristic.CHOICES)
+def test_no_default_pins_an_ordinary_pod_to_one_cpu(node, default):
+    node.reset(cmdline="nohz_full=4-7", reach="0-7")
+    changes = {"default_transition": "definitive", "default_exec_cpus": default}
+    launcher = node.launcher("crun 1.27", shared_cpus=frozenset({1}), **changes)
+    box = node.container(launcher, "0-5", id="burstable")
+    assert box.probe().field == {"initial": "0-3"}
+    node.python_starts()
+    assert (box.probe().field, node.python_starts()) == ({"initial": "0-3"}, 0)
 
 
 def test_the_runtime_behind_a_wrapper_is_followed(node, tmp_path):
@@ -165,7 +210,8 @@ def test_a_shared_probe_takes_the_fast_path_with_its_variables(node, version):
     first = box.probe(caller="1")
     assert first.spec["env"] == ["OCISHIM_CPUS=4-5", "OCISHIM_SHARED_CPUS=0", "PATH=/bin"]
     node.python_starts()
-    assert (box.probe(caller="1"), node.python_starts()) == (first, 0)
+    again = box.probe(caller="1")
+    assert (again.heeded_by(version), node.python_starts()) == (first.heeded_by(version), 0)
     (box.state_dir / "ocishim.shared").write_text("offer=0 added=\n")
     assert box.probe(caller="1").spec["env"][0] == "OCISHIM_CPUS=0,4-5"
 

@@ -5,6 +5,7 @@ The masks are real, so the sysroot gives the caller two CPUs that this machine h
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import uuid
@@ -47,6 +48,14 @@ class Seen:
     @property
     def field(self):
         return self.spec.get("execCPUAffinity") if isinstance(self.spec, dict) else None
+
+    def heeded_by(self, version):
+        """A repeated plan has the field even for a runc that ignores it, in a copy of the spec."""
+        if version >= "runc 1.3" or version.startswith("crun") or not isinstance(self.spec, dict):
+            return self
+        spec = {key: value for key, value in self.spec.items() if key != "execCPUAffinity"}
+        args = [re.sub(r"^/.*process\.json$|^node\d+$", "SPEC", word) for word in self.args]
+        return Seen(self.mask, args, spec)
 
 
 class StubNode(Sysroot):
