@@ -15,9 +15,10 @@ from .support.parts import (
     CHECKOUT,
     FIRST_RELEASE,
     KUBERNETES,
-    LAST_RELEASE,
     MAIN_RUNTIMES,
     RUNTIMES,
+    SECOND_RELEASE,
+    THIRD_RELEASE,
     UNSTABLE,
     WORKAROUNDS,
 )
@@ -88,8 +89,13 @@ def first_release(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def last_release(tmp_path_factory):
-    return _source_at(LAST_RELEASE, tmp_path_factory)
+def second_release(tmp_path_factory):
+    return _source_at(SECOND_RELEASE, tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def third_release(tmp_path_factory):
+    return _source_at(THIRD_RELEASE, tmp_path_factory)
 
 
 @pytest.fixture(scope="session")

@@ -7,11 +7,11 @@ from contextlib import ExitStack
 from ocishim.cpulist import render
 from ocishim.node.host import Host
 
-from .support import scenes
+from .support import auto
 from .support.bed import SHOW_MASK, Bed, enter_private_mounts, mask_of, ocishim
 from .support.containerd import Containerd
 from .support.guest import Guest
-from .support.machines import SPINNING
+from .support.machines import DEMO
 from .support.parts import RUNTIMES
 
 
@@ -36,18 +36,14 @@ def show_masks(bed):
 
 
 def show_hang(bed):
-    print("Booting Linux 6.1 with nohz_full=1-3 under emulation; this takes a minute or two.")
+    print("Booting Linux 6.1 with nohz_full=2-3 under emulation; this takes a minute or two.")
     print("A container owns CPUs 2-3, and spins on both with SCHED_FIFO.\n")
-    offer = ("--shared-cpus", "0")
-    bed.launcher("old-runc", *offer)
-    with Guest(SPINNING, bed) as guest:
-        for label, choice in (("bare runc", None), ("ocishim, shared", "shared")):
-            how = {"bare": not choice, "cpus": "2-3", "choice": choice, "options": offer}
-            scene = scenes.execs_until_hang
-            masks, hung = guest.run(scene, bed, "old-runc", "definitive", count=20, **how)
-            verdict = f"20 execs answered, all from CPU {', '.join(sorted(set(masks)))}"
+    with Guest(DEMO, bed) as guest:
+        for label, is_bare in (("bare runc", True), ("ocishim --auto", False)):
+            masks, hung = guest.run(auto.demo, bed, bare=is_bare)
+            verdict = f"{len(masks)} execs answered, all from CPU {', '.join(sorted(set(masks)))}"
             print(
-                f"  {label:<17}{f'exec {len(masks) + 1} hung behind a loop' if hung else verdict}"
+                f"  {label:<16}{f'exec {len(masks) + 1} hung behind a loop' if hung else verdict}"
             )
 
 

@@ -21,10 +21,10 @@ from pathlib import Path
 from ocishim.node import libc, procfs
 
 from .support import nudge
-from .support.bed import CGROUPS, SHOW_MASK, Bed, enter_private_mounts, mask_of
+from .support.bed import CGROUPS, SHOW_MASK, Bed, enter_private_mounts, make_realtime, mask_of
 from .support.parts import MAIN_RUNTIMES, descendants, wait_for
 
-MODES = ("definitive", "temporary", "shared", None)
+MODES = ("definitive", "temporary", "shared", "auto", None)
 # With CPU 0 isolated, only the first tells `definitive` from the rest.
 CPUSETS = ("0-1", "0-1", "0-1", "0", "1")
 FATES = ("left alone",) * 14 + ("stopped",) * 2 + ("killed", "group killed", "helpers killed")
@@ -42,9 +42,10 @@ class Slot:
         self.create(MODES[number])
 
     def create(self, mode):
-        asked = ("definitive", "shared") if mode == "shared" else (mode,)
+        asked = ("definitive", mode) if mode in ("shared", "auto") else (mode,)
         box = self.bed.prepare(self.runtime, "0-1", *asked, id=self.id, options=self.options)
         box.start()
+        make_realtime(box.pid())
         self.box, self.mode, self.cpuset = box, mode, "0-1"
 
     def delete(self):
@@ -56,7 +57,10 @@ class Slot:
 
     @property
     def right_mask(self):
-        is_on_1 = self.mode == "shared" or (self.mode, self.cpuset) == ("definitive", "0-1")
+        is_on_1 = self.mode in ("shared", "auto") or (self.mode, self.cpuset) == (
+            "definitive",
+            "0-1",
+        )
         return "1" if is_on_1 else self.cpuset
 
 

@@ -47,8 +47,8 @@ spec:
             variables.pods[1].metadata.?annotations[?k].orValue('?') != variables.values[k] :
             variables.pods[0] != variables.pods[1])))
   validations:
-    - expression: "!variables.keys.exists(k, variables.values[k].trim().lowerAscii() == 'shared')"
-      message: this namespace may not ask for shared CPUs; use idle, or ask the cluster's operator
+    - expression: "!variables.keys.exists(k, variables.values[k].trim().lowerAscii() in ['shared', 'auto'])"
+      message: this namespace may not ask for shared CPUs, as shared and auto do; use idle, or ask the cluster's operator
 ---
 # Source: ocishim/templates/admission.yaml
 # A bad value would fail each probe, and a bad key would leave the pod unprotected.
@@ -106,7 +106,7 @@ spec:
       expression: >-
         variables.keys.filter(k, !(variables.values[k].trim().lowerAscii() in (
           k.startsWith(variables.transition) ? ['', 'temporary', 'definitive'] :
-          ['', 'first', 'last', 'first-core', 'housekeeping', 'idle', 'shared'])))
+          ['', 'first', 'last', 'first-core', 'housekeeping', 'idle', 'shared', 'auto'])))
   validations:
     - expression: size(variables.badKeys) == 0
       messageExpression: >-
@@ -116,7 +116,7 @@ spec:
       messageExpression: >-
         'bad value in annotation ' + variables.badValues[0] + '; use ' + (
           variables.badValues[0].startsWith(variables.transition) ? 'temporary or definitive' :
-          'first, last, first-core, housekeeping, idle or shared')
+          'first, last, first-core, housekeeping, idle, shared or auto')
 ---
 # Source: ocishim/templates/admission.yaml
 # These pods run, but don't get what they ask for.

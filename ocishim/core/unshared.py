@@ -5,7 +5,7 @@ _USE_IDLE = "or leave one of its CPUs free and use ocishim.exec-cpus: idle"
 CAUSES = {
     "no-offer": (
         "the launcher offers no CPU",
-        "run ocishim install again with --shared-cpus, which can be auto or a list",
+        "give the node two housekeeping CPUs or more, and install with --shared-cpus auto",
     ),
     "nested": (
         "the container has made cgroups of its own, whose tasks would get the offered CPUs",

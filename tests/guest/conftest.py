@@ -6,8 +6,10 @@ from contextlib import contextmanager
 
 import pytest
 
+from ocishim import cpulist
+
 from ..conftest import require
-from ..support import busy, lives, workloads
+from ..support import auto, busy, lives, workloads
 from ..support.guest import Guest
 from ..support.parts import MAIN_RUNTIMES, RUNTIMES, WORKLOADS
 
@@ -56,14 +58,41 @@ def assert_testpmd_polls_as_it_does_bare(guest, bed, runtime, cores, offer):
     assert set() < touched <= {0, 1, 2, 3}
 
 
-def assert_lives_as_bare(guest, bed, runtime, offer):
+def assert_lives_as_bare(guest, bed, runtime, offer, choice):
     lists, shared = ["4-5", "5-7", "4-5", "4,6", "1,4", "2-5", "0-1,4-5"], 0
-    for seed in range(1, 1 + int(os.environ.get("OCISHIM_SEEDS", "1"))):
+    least = int(os.environ.get("OCISHIM_SEEDS", "1"))
+    for seed in range(1, least + 4):
+        if shared and seed > least:  # With some seeds it never has only isolated CPUs.
+            break
         args = (bed, runtime, seed, offer[1], lists)
-        found, count = guest.run(lives.differences, *args, rounds=4, seconds=400)
+        found, count = guest.run(lives.differences, *args, rounds=4, choice=choice, seconds=400)
         assert not found, "\n".join([f"seed {seed}", *found])
         shared += count
     assert shared
+
+
+def assert_runs_as_bare_under_auto(guest, bed, runtime, image, offer):
+    require(WORKLOADS)
+    bare, ours = guest.run(auto.life, bed, runtime, image, PROBES, seconds=900 + 30 * PROBES)
+    print(f"its threads: {ours.masks}; {len(ours.probes)} probes touched {sorted(ours.touched)}")
+    assert (ours.pollers, ours.masks) == (bare.pollers, bare.masks)
+    assert ours.probes == [offer] * PROBES
+    assert set() < ours.touched <= {0, 1, 2, 3}
+
+
+def assert_nests_as_bare_under_auto(guest, bed, runtime, inner):
+    (bare, ours), warning = guest.run(auto.nested_pollers, bed, runtime, inner, seconds=900)
+    assert ours == bare == ([("spin", "4-5")] * 2, "4-5")
+    assert "auto acts as idle: the container has made cgroups of its own" in warning
+
+
+def assert_first_probes_move(guest, bed, runtime, own, offer, **options):
+    """Each of its own CPUs has a real-time loop."""
+    seen = guest.run(auto.first_probes_behind_loops, bed, runtime, own, 4, seconds=600, **options)
+    cpus = cpulist.parse(own)
+    assert (seen.probes, seen.loops) == ({offer}, [*map(str, sorted(cpus))])
+    assert seen.sharing == (cpulist.render(cpus | cpulist.parse(offer)), {own}, own)
+    assert seen.touched and not seen.touched & cpus
 
 
 def in_turn(names, *cases, runtimes=MAIN_RUNTIMES):

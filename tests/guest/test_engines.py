@@ -8,7 +8,7 @@ import pytest
 from ..conftest import require
 from ..support import busy, engines, machines, sharers
 from ..support.parts import RUNTIMES
-from .conftest import booted, in_turn
+from .conftest import assert_first_probes_move, booted, in_turn
 
 pytestmark = pytest.mark.long
 
@@ -101,6 +101,11 @@ def test_a_cpuset_that_systemd_would_not_know_of_is_not_widened(guest, bed, runt
     before, finding, after = guest.run(sharers.while_systemctl_fails, bed, runtime, OFFER)
     assert (before, after) == (("2-3", {"2-3"}, "2-3"), ("1-3", {"2-3"}, "2-3"))
     assert "systemctl could not" in finding["problem"]
+
+
+@pytest.mark.parametrize("runtime", ["new-runc", "unstable-crun"], indirect=True)
+def test_first_probes_under_auto_with_the_systemd_driver(guest, bed, runtime):
+    assert_first_probes_move(guest, bed, runtime, own="2-3", offer="1", with_systemd=True)
 
 
 def test_a_kernel_without_rt_group_sched_does_not_throttle(guest):

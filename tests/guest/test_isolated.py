@@ -12,7 +12,10 @@ from ..support.differential import differences
 from ..support.parts import MAIN_RUNTIMES
 from ..support.scenes import traced_execs
 from .conftest import (
+    assert_first_probes_move,
     assert_lives_as_bare,
+    assert_nests_as_bare_under_auto,
+    assert_runs_as_bare_under_auto,
     assert_shared_probes_answer,
     assert_testpmd_polls_as_it_does_bare,
     booted,
@@ -31,6 +34,10 @@ def pairwise(half):
     cases = product(*map(enumerate, axes))
     chosen = [[value for _, value in case] for case in cases if sum(n for n, _ in case) % 2 == half]
     return pytest.mark.parametrize(("runtime", "mode", "caller"), chosen, indirect=["runtime"])
+
+
+def long(*values):
+    return pytest.param(*values, marks=pytest.mark.long)
 
 
 def assert_placed(guest, bed, runtime, mode, caller):
@@ -77,9 +84,37 @@ class TestOldKernelV1(EveryKernel):
     def test_testpmd(self, guest, bed, runtime, cores):
         assert_testpmd_polls_as_it_does_bare(guest, bed, runtime, cores, OFFER)
 
-    @pytest.mark.parametrize("runtime", ["old-runc"], indirect=True)
-    def test_generated_creates_and_updates(self, guest, bed, runtime):
-        assert_lives_as_bare(guest, bed, runtime, OFFER)
+    @in_turn("choice", ["shared"], ["auto"], runtimes=["old-runc", "crun"])
+    def test_generated_creates_and_updates(self, guest, bed, runtime, choice):
+        assert_lives_as_bare(guest, bed, runtime, OFFER, choice)
+
+    @pytest.mark.parametrize(
+        ("runtime", "image"),
+        [("new-runc", "started by an exec"), long("old-runc", "testpmd"), long("crun", "oslat")],
+        indirect=["runtime"],
+    )
+    def test_an_image_under_auto(self, guest, bed, runtime, image):
+        assert_runs_as_bare_under_auto(guest, bed, runtime, image, offer="1-3")
+
+    @pytest.mark.long
+    @in_turn("inner", ["crun"], runtimes=["new-runc"])
+    def test_a_nested_runtime_under_auto(self, guest, bed, runtime, inner):
+        assert_nests_as_bare_under_auto(guest, bed, runtime, inner)
+
+    @pytest.mark.parametrize("runtime", ["new-runc"], indirect=True)
+    def test_first_probes_behind_loops(self, guest, bed, runtime):
+        assert_first_probes_move(guest, bed, runtime, own="6-7", offer="1-3")
+
+    @pytest.mark.parametrize("runtime", ["crun"], indirect=True)
+    def test_a_first_probe_that_is_killed_before_the_masks_are_put_back(self, guest, bed, runtime):
+        args = (bed, runtime, OFFER[1], "4-5", [lives.AFTER_THE_WIDENING])
+        assert guest.run(lives.harm_by_killed_probes, *args) == ([], 1)
+
+    @pytest.mark.parametrize("runtime", ["crun"], indirect=True)
+    def test_an_exec_takes_back_what_anothers_write_gave_the_workload(self, guest, bed, runtime):
+        """As does that of a runtime which was killed, and got that far after its update's end."""
+        before, after = guest.run(sharers.after_a_late_write, bed, runtime, OFFER, "0-1,5-6")
+        assert (before[2], after) == ("0-1,5-6", ("0-1,5-6", {"5-6"}, "5-6"))
 
     @pytest.mark.parametrize("runtime", ["crun"], indirect=True)
     def test_uninstall_costs_no_thread_its_pin(self, guest, bed, runtime):
@@ -218,9 +253,26 @@ class TestNewKernel(EveryKernel):
         seen = guest.run(sharers.through_updates, bed, runtime, OFFER, layout, [None, "4-5", "5-7"])
         assert seen[1:] == [("0-1,4-5", {"4-5"}, "4-5"), ("0-1,5-7", {"5-7"}, "5-7")]
 
-    @pytest.mark.parametrize("runtime", ["new-runc"], indirect=True)
-    def test_generated_creates_and_updates(self, guest, bed, runtime):
-        assert_lives_as_bare(guest, bed, runtime, OFFER)
+    @in_turn("choice", ["shared"], ["auto"], runtimes=["new-runc", "crun"])
+    def test_generated_creates_and_updates(self, guest, bed, runtime, choice):
+        assert_lives_as_bare(guest, bed, runtime, OFFER, choice)
+
+    @pytest.mark.parametrize(
+        ("runtime", "image"),
+        [("crun", "testpmd"), long("new-runc", "oslat"), long("old-runc", "started by an exec")],
+        indirect=["runtime"],
+    )
+    def test_an_image_under_auto(self, guest, bed, runtime, image):
+        assert_runs_as_bare_under_auto(guest, bed, runtime, image, offer="2-3")
+
+    @pytest.mark.long
+    @in_turn("inner", ["new-runc"], runtimes=["old-runc"])
+    def test_a_nested_runtime_under_auto(self, guest, bed, runtime, inner):
+        assert_nests_as_bare_under_auto(guest, bed, runtime, inner)
+
+    @pytest.mark.parametrize("runtime", ["crun"], indirect=True)
+    def test_first_probes_behind_loops(self, guest, bed, runtime):
+        assert_first_probes_move(guest, bed, runtime, own="6-7", offer="2-3")
 
     @pytest.mark.parametrize("runtime", ["crun"], indirect=True)
     def test_a_thread_that_is_pinned_to_the_only_cpu_keeps_its_pin(self, guest, bed, runtime):

@@ -29,12 +29,12 @@ def step(function):
 
 
 @pytest.fixture(scope="module")
-def node(bed, first_release, last_release):
+def node(bed, first_release, second_release):
     """Return a way to call a function in the guest."""
     require(KUBERNETES)
     require(CONTAINERDS["2"])
     require(LONG_PARTS / "debian-base.tar")
-    archives, errors = images.build_all(bed, first_release, last_release), []
+    archives, errors = images.build_all(bed, first_release, second_release), []
     with (
         cluster.control_plane(bed.dir / "cluster") as (nic, access),
         Guest(replace(machines.KUBERNETES, nic=nic), bed) as guest,
@@ -53,7 +53,7 @@ def node(bed, first_release, last_release):
 
         call(cluster.join, *access, archives)
         call.guest = guest
-        call.first_release, call.last_release = first_release, last_release
+        call.first_release, call.second_release = first_release, second_release
         yield call
 
 
@@ -85,12 +85,12 @@ def the_first_release_prepares_a_selected_node(node):
 
 
 @step
-def the_last_releases_chart_takes_over(node):
+def the_second_releases_chart_takes_over(node):
     before = node(rollout.node_state)
     values = ["install.sharedCpus=1", "admission.sharedNamespaces={default}"]
     flags = ["--take-ownership", "--force-conflicts"]
     rollout.chart(
-        "install", *values, flags=flags, source=node.last_release / "examples/helm/ocishim"
+        "install", *values, flags=flags, source=node.second_release / "examples/helm/ocishim"
     )
     after = node(rollout.await_installer)
     assert after["label"] == "true"
@@ -185,10 +185,16 @@ def a_busy_pod_and_a_kubelet_restart_while_the_installer_fails(node):
 @step
 def dpdk_testpmd_polls_where_it_does_without_ocishim(node):
     require(WORKLOADS)
-    bare, *_ = node(rollout.life_of_testpmd, "bare-dpdk", runtime_class=False, probes=0)
-    ours, masks, touched = node(rollout.life_of_testpmd, "dpdk", runtime_class=True, probes=PROBES)
+    node.bare_testpmd, *_ = node(rollout.life_of_testpmd, "bare-dpdk", None, probes=0)
+    node(rollout.delete_pods, "bare-dpdk")
+    assert_testpmd_is_as_bare(node, "dpdk", "shared")
+    node(rollout.delete_pods, "dpdk")
+
+
+def assert_testpmd_is_as_bare(node, name, choice):
+    ours, masks, touched = node(rollout.life_of_testpmd, name, choice, probes=PROBES)
     print(f"testpmd's threads: {ours}; {len(masks)} probes touched CPUs {sorted(touched)}")
-    assert ours == bare and ("rte-worker-3", "3", True) in ours
+    assert ours == node.bare_testpmd and ("rte-worker-3", "3", True) in ours
     assert (set(masks), len(masks) >= PROBES) == ({"1"}, True)
     assert 1 in touched and touched <= {0, 1, 6}
 
@@ -262,7 +268,7 @@ def probes_stall_without_ocishim(node):
 def one_install_protects_a_node_that_has_no_python(node):
     node(rollout.hide_python)
     before = node(rollout.node_state)
-    values = ["defaultHandler=true", "install.defaultTransition=definitive"]
+    values = ["defaultHandler=true", "install.auto=true"]
     rollout.chart("install", *values, "restart.policy=manual")
     assert "systemctl restart containerd" in node(rollout.await_event, "OcishimRestartNeeded")
     waiting = node(rollout.node_state)
@@ -272,7 +278,19 @@ def one_install_protects_a_node_that_has_no_python(node):
     after = node(rollout.await_installer)
     assert after["label"] == "true" and after["python"].startswith("/opt/ocishim/python/")
     cpuset = node(rollout.await_pods, "plain")["plain"]
-    assert set(node(rollout.probes_beside_loops, "plain", 2)) == {first(cpuset)}
+    assert set(node(rollout.next_probes, "plain", 1)) == {cpuset}  # It only sleeps.
+    node(rollout.await_status, offered="1")
+    node(rollout.delete_pods, "plain", "bare")
+
+
+@step
+def testpmd_and_an_ordinary_pod_under_auto(node):
+    node(rollout.create_pod, "ordinary", None, cpus="300m", runtime_class=False, edit=rollout.burst)
+    node(rollout.await_pods, "ordinary")
+    assert_testpmd_is_as_bare(node, "plain-dpdk", None)
+    assert set(node(rollout.probes, "ordinary")) == {"0-1,6"}
+    assert node(rollout.failed_probes, "plain-dpdk", "ordinary") == []
+    node(rollout.await_status, protected=1, unprotected=0)
 
 
 @step

@@ -25,7 +25,7 @@ def test_the_walk_through(guest, engine):
     proof, health, changed = guest.run(walkthrough.walk, engine, seconds=500)
     print(*proof)
     listed, watched, verified = proof
-    assert re.search(r" feed +3 +1 +definitive +1 \(shared\)", listed)
+    assert re.search(r" feed +3 +[1-] +definitive +1 \(shared\)", listed)
     assert "warning" not in listed and listed.endswith("The transition can work here.\n")
     checks = re.findall(r" exec container=feed .* result=(\S+ cpus=\S+)", watched)
     assert (set(checks), "kind=task" in watched) == ({"placed cpus=1"}, False)

@@ -88,7 +88,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: n1}
             exp_annotations:
-              summary: A container on n1 owns isolated CPUs, and its execs are not placed.
+              summary: A container on n1 owns isolated CPUs, and is not protected from its execs.
               description: Run ocishim list on the node.
   - name: OcishimNodeBroken
     interval: 1m

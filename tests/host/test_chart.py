@@ -60,12 +60,18 @@ def test_each_option_of_install_has_a_value():
         "deadline": "30",
     }
     given = set()
-    for chosen in (values, {"isolated": "0"}):
+    for chosen in (values, {"isolated": "0"}, {"auto": "true"}):
         text = render(*(f"install.{key}={value}" for key, value in chosen.items())).stdout
         words = re.findall(r'(?m)^ +- "(--.*)"$', text)
-        assert set(chosen.values()) <= {word.partition("=")[2] for word in words}
+        assert set(chosen.values()) <= {word.partition("=")[2] or "true" for word in words}
         given |= {key for key, value in vars(install.parser().parse_args(words)).items() if value}
     assert given == vars(install.parser().parse_args([])).keys() - {"show", "refresh", "force"}
+
+
+def test_a_pool_can_do_without_auto():
+    pool = "pools[0].name=a,pools[0].nodeSelector.x=a"
+    assert '"--auto"' in render("install.auto=true", pool).stdout
+    assert '"--auto"' not in render("install.auto=true", pool, "pools[0].install.auto=false").stdout
 
 
 def test_its_lists_of_words_are_the_products():
@@ -90,6 +96,8 @@ def test_the_installer_may_write_a_distributions_config(name):
         (["distribution=talos"], "microk8s"),
         (["install.isolated=0", "install.housekeeping=1"], "choose one"),
         (["install.defaultExecCpus=shared", "admission.sharedNamespaces={a}"], "every namespace"),
+        (["install.defaultExecCpus=auto", "admission.sharedNamespaces={a}"], "every namespace"),
+        (["install.auto=true", "admission.sharedNamespaces={a}"], "every namespace"),
         (["watch.alerts=true"], "need watch.enabled"),
         (["watch.podMonitor=true"], "need watch.enabled"),
         (["install.isolated=4-7", "install.sharedCpus=4-5"], "isolated CPU 4"),
@@ -112,15 +120,15 @@ def test_a_bad_value_is_refused(settings, named):
     assert named in render(*settings, check=False).stderr
 
 
-def test_each_release_has_its_own_version(first_release, last_release):
-    for release in (first_release, last_release):
+def test_each_release_has_its_own_version(first_release, second_release):
+    for release in (first_release, second_release):
         assert f'"{__version__}"' not in (release / "ocishim/__init__.py").read_text()
 
 
-def test_the_last_releases_values_are_enough(last_release, tmp_path):
+def test_the_second_releases_values_are_enough(second_release, tmp_path):
     """`helm upgrade --reuse-values` takes them in place of this chart's defaults."""
     shutil.copytree(CHART, chart := tmp_path / "ocishim")
-    shutil.copy(last_release / "examples/helm/ocishim/values.yaml", chart)
+    shutil.copy(second_release / "examples/helm/ocishim/values.yaml", chart)
     old = helm("template", "ocishim", chart, "--set", "watch.enabled=true").stdout
     assert old == render("watch.enabled=true").stdout
 

@@ -269,10 +269,10 @@ def test_crios_default_keeps_its_runtime_and_its_root(start):
     assert "under /run/own" in refusal("configure", "crio", "--write", "--like=own", "--default")
 
 
-def test_a_root_that_the_last_release_gave_crio_stays_for_its_pods(start, last_release):
+def test_a_root_that_the_second_release_gave_crio_stays_for_its_pods(start, second_release):
     crio = start(Crio)
-    ocishim("install", source=last_release)
-    ocishim("configure", "crio", "--write", "--default", source=last_release)
+    ocishim("install", source=second_release)
+    ocishim("configure", "crio", "--write", "--default", source=second_release)
     crio.restart()
     crio.run("ran")
     assert crio.box("ran").root == Path("/run/runc")

@@ -24,9 +24,9 @@ POOLS = [
     {
         "name": name,
         "nodeSelector": {name: "yes"},
-        "install": {"housekeeping": cpu, "sharedCpus": "auto"},
+        "install": {"housekeeping": cpu, "sharedCpus": offer},
     }
-    for name, cpu in (("left", 0), ("right", 1))
+    for name, cpu, offer in (("left", 0, "auto"), ("right", 1, 1))
 ]
 RESOURCES = {"limits": {"cpu": "2", "memory": "1Gi"}}
 
@@ -78,13 +78,13 @@ def test_pools_get_their_own_offers_and_take_turns(fleet, chart):
     # No node asks a second time within the test, unless another wakes it.
     chart(pools=[*POOLS, {"name": "plain", "nodeSelector": {"plain": "yes"}}], checkSeconds=600)
     fleet.await_states(a1="Ready", a2="Ready", b1="Ready", plain="NotIsolated")
-    assert [node.offer() for node in nodes] == ["0", "0", "1"]
+    assert [node.offer() for node in nodes] == ["", "", "1"]  # `auto` keeps a node's only CPU.
     assert [line.split()[1] for line in fleet.restarts()] == ["begins", "ends"] * 3
     assert any("OcishimWaitingForTurn" in reasons(node.name) for node in nodes)
     columns = ("NAME", "POOL", "VERSION", "ISOLATED", "OFFERED", "PROTECTED", "UNPROTECTED")
     rows = [tuple(row[name] for name in columns) for row in table()]
     assert rows[1:3] == [
-        ("a2", "left", __version__, nodes[1].status()["isolated"], "0", "0", "0"),
+        ("a2", "left", __version__, nodes[1].status()["isolated"], "", "0", "0"),
         ("b1", "right", __version__, nodes[2].status()["isolated"], "1", "0", "0"),
     ]
     assert (rows[1][3][0], rows[2][3][0], rows[3][0], len(rows)) == ("1", "0", "plain", 4)
@@ -271,6 +271,7 @@ def test_admission(chart):
     asks, typo = {TRANSITION: "definitive"}, {TRANSITION: "definitve"}
     shared = {**asks, f"{EXEC_CPUS}/du": "Shared"}
     await_answer(workload("Pod", pod(shared)), False, "may not ask for shared")
+    await_answer(workload("Pod", pod({**asks, EXEC_CPUS: "auto"})), False, "may not ask for shared")
     await_answer(workload("Pod", pod(asks, {})), True, "not Guaranteed")
     for kind in ("Pod", "Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob"):
         await_answer(workload(kind, pod(typo)), False, "use temporary or definitive")

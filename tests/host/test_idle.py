@@ -130,6 +130,7 @@ def test_list(pod):
         "acts_as": "first",
         "cpus": [1],
         "reason": None,
+        "mend": None,
     }
     assert "telco/ran/log" in du.findings()["container-unprotected"]["problem"]
     # runc's own `list` is still there for programs.

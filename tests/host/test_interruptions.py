@@ -159,7 +159,7 @@ def test_a_kill_at_any_point_of_configure(start, engine):
 
 
 @pytest.mark.parametrize("flag", ["--write", "--undo"])
-def test_a_draft_of_the_last_release_blocks_nothing(start, flag):
+def test_a_draft_of_the_second_release_blocks_nothing(start, flag):
     crio = start(Crio)
     ocishim("install")
     text = ocishim("configure", "crio").stdout

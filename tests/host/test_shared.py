@@ -149,11 +149,12 @@ def assert_acts_as_idle(box):
     assert "shared-cpus-missing" in box.findings()
 
 
-def test_no_offer_or_a_container_older_than_it(bed, runtime):
+def test_a_container_that_is_older_than_the_offer_takes_it_at_its_next_exec(bed, runtime):
     with bed.container(runtime, "0", "definitive", "shared") as box:
+        assert_acts_as_idle(box)
         box.launcher = bed.launcher(runtime, *OFFER)
         box.set_cpus("0")
-        assert_acts_as_idle(box)
+        assert (box.masks(), box.cpuset(), mask_of_pid(box.pid())) == ({"1"}, "0-1", "0")
 
 
 def test_an_offer_that_the_parent_cpuset_lacks(bed, runtime):
@@ -237,10 +238,10 @@ def test_a_failure_of_ours_fails_no_call_and_hides_nothing(bed, runtime, tmp_pat
     try:
         box.start()
         assert (box.cpuset(), mask_of_pid(box.pid())) == ("0", "0")
-        cause = "hook failed" if "hook" in fault else "config.json could not be edited"
-        assert cause in box.findings()["shared-cpus-missing"]["problem"]
         box.set_cpus("0")
-        assert box.masks() == {"0"}
+        # An exec makes up for the hook.
+        assert box.masks() == {"0" if fault == "no Python" else "1"}
+        assert ("launcher-broken" in box.findings()) == (fault != "read-only bundle")
     finally:
         subprocess.run(["umount", "-q", box.bundle / "config.json"])
         box.remove()

@@ -155,7 +155,7 @@ def test_a_key_spelled_with_escapes(bed, runtime):
         (
             "temporary",
             "middle",
-            ["middle", "first, last, first-core, housekeeping, idle or shared"],
+            ["middle", "first, last, first-core, housekeeping, idle, shared or auto"],
         ),
     ],
 )

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from ocishim import __version__
 from ocishim.launchers import launcher as launchers
 
-from ..support.bed import ocishim, with_cgroups
+from ..support.bed import make_realtime, ocishim, with_cgroups
 from ..support.parts import RUNTIMES
 
 pytestmark = pytest.mark.alone
@@ -114,9 +115,9 @@ def test_doctor_sees_a_truncated_pack(first_release, tmp_path):
     assert "launcher-broken" in node.findings(is_sound=False)
 
 
-def test_a_shared_container_of_the_last_release(bed, runtime, last_release, tmp_path):
+def test_a_shared_container_of_the_second_release(bed, runtime, second_release, tmp_path):
     node = Node(tmp_path, runtime)
-    node.install("--shared-cpus", "1", source=last_release)
+    node.install("--shared-cpus", "1", source=second_release)
     box = bed.prepare(runtime, "0", "definitive", "shared", edit=with_cgroups())
     box.launcher = node.launcher
     try:
@@ -136,3 +137,25 @@ def test_a_shared_container_of_the_last_release(bed, runtime, last_release, tmp_
         assert box.sharing() == ("0-1", {"0"}, "0")
     finally:
         box.remove()
+
+
+def test_containers_of_the_third_release_under_auto(bed, runtime, third_release, tmp_path):
+    """One was protected by the chart's recipe of that time, and the other has shared CPUs."""
+    node = Node(tmp_path, runtime)
+    recipe = ["--default-transition", "definitive", "--default-exec-cpus", "idle"]
+    node.install(*recipe, "--shared-cpus", "1", source=third_release)
+    plain, shared = (
+        bed.prepare(runtime, "0", None, choice, edit=with_cgroups()) for choice in (None, "shared")
+    )
+    with ExitStack() as stack:
+        for box in (plain, shared):
+            box.launcher = node.launcher
+            stack.callback(box.remove)
+            box.start()
+            make_realtime(box.pid())
+        assert (plain.masks(), shared.masks()) == ({"0"}, {"1"})
+        node.install("--auto", "--shared-cpus", "1")
+        for box in (plain, shared):
+            assert (box.masks(), box.sharing()) == ({"1"}, ("0-1", {"0"}, "0"))
+            box.set_cpus("0-1")
+            assert (box.sharing(), box.logged()) == (("0-1", {"0-1"}, "0-1"), [])

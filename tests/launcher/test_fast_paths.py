@@ -183,6 +183,29 @@ def test_a_mask_is_set_again_unless_the_kernel_is_known_to_remember_it(
     assert mask == ("0" if is_set_again else "")
 
 
+@pytest.mark.parametrize(
+    ("state", "ticks", "policy", "mask", "is_workload"),
+    [
+        ("R", 99, 0, "4-5", False),
+        ("S", 900, 0, "4-5", False),
+        ("R", 100, 0, "4-5", True),
+        ("S", 0, 1, "4-5", True),
+        ("S", 0, 0, "5", True),
+    ],
+)
+def test_auto_waits_for_a_thread_that_is_busy_realtime_or_pinned(
+    node, state, ticks, policy, mask, is_workload
+):
+    box = node.container(node.launcher("crun 1.27"), "4-5", "definitive", "auto")
+    assert box.probe().field is None
+    fields = [state, *"0" * 50]
+    fields[11], fields[36], fields[38] = str(ticks), "5", str(policy)
+    node.write(f"sys/fs/cgroup/{box.id}/cgroup.threads", "10")
+    node.write("proc/10/task/10/stat", f"10 (poll) {' '.join(fields)}")
+    node.write("proc/10/status", f"Name:\tpoll\nCpus_allowed_list:\t{mask}")
+    assert bool(box.probe().field) == is_workload
+
+
 @pytest.mark.parametrize("default", heuristic.CHOICES)
 def test_no_default_pins_an_ordinary_pod_to_one_cpu(node, default):
     node.reset(cmdline="nohz_full=4-7", reach="0-7")

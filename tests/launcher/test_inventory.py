@@ -36,7 +36,7 @@ containers = st.fixed_dictionaries(
         "qos": st.sampled_from(["guaranteed", "guaranteed", "burstable"]),
         "cpus": st.sampled_from(["1", "1,4", "1,5", "0-1", "0"]),
         "mode": st.sampled_from(["definitive", "temporary", "definitive", None, "", "typo"]),
-        "choice": st.sampled_from([None, "housekeeping", "idle", "shared"]),
+        "choice": st.sampled_from([None, "housekeeping", "idle", "shared", "auto"]),
     }
 )
 
@@ -130,7 +130,8 @@ def test_one_story(shared_node, pids, version, drawn):
         assert (report["status"], report["cpuset"]) == (status, row["cpuset"])
         assert row["reason"] in (None, report["reason"])
         if not is_in_doubt:
-            initial = cpulist.parse((box.probe().field or {}).get("initial", ""))
+            unplaced = how["cpus"] if row["acts_as"] == "waiting" else ""
+            initial = cpulist.parse((box.probe().field or {}).get("initial", unplaced))
             assert sorted(initial & cpulist.parse(how["cpus"])) == row["cpus"] == report["cpus"]
 
 

@@ -23,6 +23,12 @@ SHOW_MASK = ["grep", "Cpus_allowed_list", "/proc/self/status"]
 CGROUPS = Path("/sys/fs/cgroup")
 CLONE_NEWNS = 0x20000
 LAYOUTS = ("namespace", "no namespace", "privileged")
+_CAPABILITIES = """
+    CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID KILL SETGID SETUID SETPCAP LINUX_IMMUTABLE
+    NET_BIND_SERVICE NET_BROADCAST NET_ADMIN NET_RAW IPC_LOCK IPC_OWNER SYS_MODULE SYS_RAWIO
+    SYS_CHROOT SYS_PTRACE SYS_PACCT SYS_ADMIN SYS_BOOT SYS_NICE SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG
+    MKNOD LEASE AUDIT_WRITE AUDIT_CONTROL SETFCAP
+"""
 
 
 def run(*command, check=True, **options):
@@ -92,6 +98,13 @@ def with_cgroups(layout="namespace", then=None):
             then(config)
 
     return edit
+
+
+def privileged(config):
+    """An `edit` that gives a container every capability that this process has."""
+    mask = int(procfs.status(os.getpid(), "CapEff")[0], 16)
+    names = [f"CAP_{name}" for bit, name in enumerate(_CAPABILITIES.split()) if mask >> bit & 1]
+    config["process"]["capabilities"] = dict.fromkeys(("bounding", "effective", "permitted"), names)
 
 
 def process_spec(args, **fields):
@@ -391,6 +404,11 @@ def polling(cpu, cgroup_dir=None):
 def await_busy(pid):
     """Wait until a loop has run for as long as `auto` asks of a workload."""
     wait_for(lambda: procfs.task(pid).cpu_ticks > BUSY_TICKS, 120, "the loop to have run")
+
+
+def make_realtime(pid):
+    """Make a task that sleeps a workload for `auto`, which is quicker than a loop."""
+    os.sched_setscheduler(pid, os.SCHED_FIFO, os.sched_param(1))
 
 
 def _remove_when_empty(path):

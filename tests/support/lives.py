@@ -1,15 +1,17 @@
-"""Seeded configs and updates of `shared` containers, with and without the launcher."""
+"""Seeded configs and updates of `shared` and `auto` containers, with and without the launcher."""
 
 import os
 import random
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from ocishim import cpulist
 from ocishim.node import procfs
 from ocishim.node.host import Host
+from ocishim.shim.notes import Notes
 
-from .bed import LAYOUTS, SHOW_MASK, mask_of_pid, seen_cpus, with_cgroups
+from .bed import LAYOUTS, SHOW_MASK, make_realtime, mask_of_pid, seen_cpus, with_cgroups
 from .parts import PYTHON, wait_for
 from .stubs import script
 
@@ -46,25 +48,29 @@ ODD_UPDATES = [
 POLICIES = [{"policy": "SCHED_BATCH"}, {"policy": "SCHED_OTHER", "nice": 3}]
 
 # Ends this Python before one of its calls that change anything. The file `step` has its number,
-# or names a cpuset that must have been widened by then.
+# or names a cpuset that must have been widened by then. With the file `whole`, a child that ends
+# takes the call with it.
 AFTER_THE_WIDENING = "widened"
 _KILLER = """
 import posix, sys
 steps = {"write", "link", "rename", "unlink", "ftruncate", "sched_setaffinity", "fork", "execve"}
-wanted, seen = open("FOLDER/step").read().split(), []
+wanted, seen, call = open("FOLDER/step").read().split(), [], posix.getpid()
 def is_due():
+    if not open("FOLDER/step").read():
+        return False
     if wanted[1:]:
         return posix.access(wanted[0], 0) and open(wanted[0]).read().startswith(wanted[1])
     return wanted == [str(len(seen))]
 def count(frame, event, function):
     if event == "c_call" and function.__name__ in steps and not seen.append(1) and is_due():
         open("FOLDER/step", "w").close()
-        posix.kill(posix.getpid(), 9)
+        for pid in [call][: posix.access("FOLDER/whole", 0)] + [posix.getpid()]:
+            posix.kill(pid, 9)
 sys.setprofile(count)
 """
 
 
-def _config(bed, runtime, seed, offer, own):
+def _config(bed, runtime, seed, offer, own, choice):
     dice = random.Random(f"{runtime} {seed}")
 
     def edit(config):
@@ -78,9 +84,7 @@ def _config(bed, runtime, seed, offer, own):
 
     layout, mode = dice.choice(LAYOUTS), dice.choice(["definitive", "temporary"])
     options = ("--shared-cpus", offer)
-    box = bed.prepare(
-        runtime, own, mode, "shared", options=options, edit=with_cgroups(layout, edit)
-    )
+    box = bed.prepare(runtime, own, mode, choice, options=options, edit=with_cgroups(layout, edit))
     text = (box.bundle / "config.json").read_text().replace("BUNDLE", str(box.bundle))
     for old, new in dice.sample(ODD_JSON, dice.choice([0, 1, 1, 2])):
         text = text.replace(old, new, 1)
@@ -106,7 +110,7 @@ def _sleepers(init):
     return [task.pid for task in tasks if task and (task.name, task.state) == ("sleep", "S")]
 
 
-def differences(bed, runtime, seed, offer, lists, rounds):
+def differences(bed, runtime, seed, offer, lists, rounds, choice="shared"):
     """Return how a container differed from the bare runtime's, and how often it had shared CPUs."""
     dice = random.Random(f"updates {runtime} {seed}")
     own = dice.choice([lists[0]] * 4 + [*lists, None])
@@ -118,12 +122,16 @@ def differences(bed, runtime, seed, offer, lists, rounds):
             found.append(f"{what}: {ours}, not {bare}; after {history} in {config}")
 
     with ExitStack() as stack:
-        boxes = [_config(bed, runtime, seed, offer, own) for _ in range(2)]
+        boxes = [_config(bed, runtime, seed, offer, own, choice) for _ in range(2)]
         boxes[1].launcher = boxes[1].runtime
         for box in boxes:
             stack.callback(box.remove)
         starts, families = zip(*map(_start, boxes))
         compare("the start", *starts)
+        if choice == "auto" and all(families):
+            compare("the cpuset", *(box.cpuset() for box in boxes))
+            for family in families:
+                make_realtime(family[2])
         for _ in range(rounds if all(families) else 0):
             # A kernel that has reset a pin may bring it back later, so each round has its own.
             whole = sorted(cpulist.parse(min(seen_cpus(families[1][0]) - {""})))
@@ -134,11 +142,22 @@ def differences(bed, runtime, seed, offer, lists, rounds):
             text = dice.choice([ODD_UPDATES[0]] * 6 + ODD_UPDATES).replace("LIST", cpus)
             args = dice.choice([["--resources", "-"]] * 3 + [["--cpuset-cpus", cpus]])
             history.append((pin, args, text))
-            wide = boxes[0].cpuset()
-            calls = [
-                box.call("update", *args, box.id, input=text.encode(), check=False) for box in boxes
-            ]
-            compare("the status", *(call.returncode for call in calls))
+            if dice.random() < 0.3:
+                both = [cpus, dice.choice(lists)]
+                history[-1] = pin, "at once", both
+                winner = _overlap(boxes[0], both)
+                compare("the list", winner, winner if winner in both else both)
+                boxes[1].set_cpus(winner)
+                pin = None  # What becomes of that depends on their order.
+            else:
+                if dice.random() < 0.6:
+                    boxes[0].probe()
+                wide = boxes[0].cpuset()
+                calls = [
+                    box.call("update", *args, box.id, input=text.encode(), check=False)
+                    for box in boxes
+                ]
+                compare("the status", *(call.returncode for call in calls))
             compare("the cpuset's files", *(seen_cpus(family[0]) for family in families))
             # A kernel that sees no change keeps a pin, and a hook's pin is like any other.
             if pin and boxes[0].cpuset() != wide:
@@ -147,6 +166,18 @@ def differences(bed, runtime, seed, offer, lists, rounds):
                 compare("a thread", *(mask_of_pid(family[1]) for family in families))
             shared += boxes[0].cpuset() != boxes[1].cpuset()
     return found, shared
+
+
+def _overlap(box, lists):
+    """Update to each list at once, beside two probes. Returns the list that the container sees."""
+    with ThreadPoolExecutor() as pool:
+        updates = [pool.submit(box.set_cpus, cpus) for cpus in lists]
+        # The runtime may refuse a probe whose CPU an update has just taken.
+        args = [["exec", "--process", box.process_file(), box.id] for _ in range(2)]
+        probes = [pool.submit(box.call, *words, check=False) for words in args]
+        for call in [*updates, *probes]:
+            call.result()
+    return min(seen_cpus(box.pid()))
 
 
 def killing_python(bed):
@@ -195,6 +226,41 @@ def harm_by_kills(bed, runtime, offer, lists, steps):
                 break
             kills += 1
             found += [f"step {step}: {what}" for what in wrong(box, lists)]
+    return found, kills
+
+
+def harm_by_killed_probes(bed, runtime, offer, own, steps, whom="itself"):
+    """The same for the probe that widens an `auto` container, whose init is pinned.
+
+    A kill of `the whole call` may leave work for the next probe. Any other must leave no harm.
+    """
+    options = ("--shared-cpus", offer, *killing_python(bed))
+    step_file, whole = bed.dir / "killer/step", bed.dir / "killer/whole"
+    found, kills, pin = [], 0, str(max(cpulist.parse(own)))
+    for step in steps:
+        with ExitStack() as stack:
+            box = bed.container(
+                runtime, own, "definitive", "auto", options=options, edit=with_cgroups()
+            )
+            box = stack.enter_context(box)
+            make_realtime(box.pid())
+            os.sched_setaffinity(box.pid(), {int(pin)})
+            stack.callback(step_file.write_text, "")
+            if whom != "itself":
+                whole.touch()
+                stack.callback(whole.unlink)
+            is_late = step == AFTER_THE_WIDENING
+            step_file.write_text(f"{box.cpuset_dir}/cpuset.cpus {offer}" if is_late else str(step))
+            box.call("exec", "--process", box.process_file(), box.id, check=False)
+            if step_file.read_text():
+                break
+            kills += 1
+            with Notes(str(box.state_dir)) as notes:
+                notes.lock(60)
+            if whom == "itself" and box.sharing()[1:] != ({own}, pin):
+                found.append(f"step {step}: the container has {box.sharing()}")
+            if (seen := (box.probe(), *box.sharing()[1:])) != (offer, {own}, pin):
+                found.append(f"step {step}: the next probe and the container have {seen}")
     return found, kills
 
 

@@ -11,6 +11,8 @@ NEW_KERNEL = Machine("6.12", cgroup=2, cmdline=ISOLATED, threads=2)
 NEWEST_KERNEL = Machine("newest", cgroup=2, cmdline=ISOLATED)
 OLD_KERNEL_V1 = Machine("6.1", cgroup=1, cmdline=ISOLATED)
 OLD_KERNEL_V2 = Machine("6.1", cgroup=2, cmdline=ISOLATED)
+_DIAGNOSTICS = (f"{kind}_diag" for kind in ("unix", "tcp", "udp", "af_packet", "netlink"))
+CHECKPOINTS = replace(OLD_KERNEL_V2, modules=("crc32c_generic", "nf_tables", "tun", *_DIAGNOSTICS))
 NOHZ_ONLY = Machine("6.12", cgroup=2, cmdline="nohz_full=4-7")
 SPINNING = Machine(
     "6.1",
@@ -19,6 +21,7 @@ SPINNING = Machine(
     cmdline="nohz_full=1-3 isolcpus=managed_irq,domain,1-3 rcu_nocbs=1-3 irqaffinity=0",
 )
 SMALL = "nohz_full=2-3 isolcpus=2-3 irqaffinity=0-1"  # As in docs/one-machine.md.
+DEMO = Machine("6.1", cgroup=1, cpus=4, cmdline=SMALL)
 SYSTEMD = Machine("6.12", cgroup=2, cpus=4, cmdline="nohz_full=2-3 isolcpus=2-3", systemd=True)
 ONE_MACHINE = Machine(
     "6.12", cgroup=2, cpus=4, cmdline=SMALL, systemd=True, is_watched=True, is_parallel=True

@@ -32,7 +32,8 @@ CONTAINERDS = {
     "2": LONG_PARTS / "containerd-2/usr/bin/containerd",
 }
 FIRST_RELEASE = "47f16b2"  # Format 1.
-LAST_RELEASE = "e28502a"  # Format 2.
+SECOND_RELEASE = "e28502a"  # Format 2.
+THIRD_RELEASE = "28c4986"  # Format 5.
 PODMAN_5 = LONG_PARTS / "podman-5/bin/podman"
 WORKLOADS = CACHE / "workloads"
 TUNED = LONG_PARTS / "tuned"

@@ -339,8 +339,16 @@ def probes_of_a_busy_pod(name, count):
     return probes(name)[start:], touched, mask_of_pid(init)
 
 
-def life_of_testpmd(name, *, runtime_class, probes):
-    """Return its threads, the masks of its probes, and the CPUs that its shim and they touched."""
+def burst(spec):
+    """An `edit` that makes a pod Burstable."""
+    spec["containers"][0]["resources"]["requests"] = {"cpu": "100m"}
+
+
+def life_of_testpmd(name, choice, *, probes):
+    """Return its threads, the masks of its probes, and the CPUs that its shim and they touched.
+
+    With no `choice` the pod knows nothing of ocishim.
+    """
 
     def edit(spec):
         (container,) = spec["containers"]
@@ -350,17 +358,16 @@ def life_of_testpmd(name, *, runtime_class, probes):
         spec["volumes"] = [{"name": n, "hostPath": {"path": str(WORKLOADS / n)}} for n in folders]
         container["volumeMounts"] = [{"name": n, "mountPath": f"/{n}"} for n in folders]
 
-    notes, period = {EXEC_CPUS: "shared"}, 1 if probes else 30
-    create_pod(
-        name, "definitive", runtime_class=runtime_class, notes=notes, period=period, edit=edit
-    )
+    asks = {"notes": {EXEC_CPUS: choice}} if choice else {"runtime_class": False}
+    create_pod(name, choice and "definitive", period=1 if probes else 30, edit=edit, **asks)
     await_pods(name)
     threads = workloads.threads_once_it_polls(init := _pid(name), PATIENCE)
+    next_probes(name, 1 if probes else 0)  # That one may have begun before testpmd did.
     with tracer.tracing() as trace:
         follow(trace, procfs.threads(procfs.parent(init)))
         masks = next_probes(name, probes)
         touched = cpus_used(trace)
-    delete_pods(name)
+    assert workloads.threads_once_it_polls(init) == threads
     return threads, masks, touched
 
 

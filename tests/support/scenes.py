@@ -155,22 +155,25 @@ def _await_rest(cgroup_dir):
     wait_for(is_at_rest, 60, "the container to rest")
 
 
-def execs_until_hang(bed, runtime, mode, *, bare, count, cpus="1-3", choice=None, options=()):
+def execs_until_hang(bed, runtime, mode, *, bare, count):
+    with bed.container(runtime, "1-3", mode, bare=bare) as box:
+        return execs_beside_loops(box, count)
+
+
+def execs_beside_loops(box, count):
     """Exec beside loops on CPUs 2 and 3. Returns the masks seen, and whether one exec hung.
 
     A hang is a thread of the call that has waited for a loop's CPU for five seconds.
     """
-    masks = []
-    with bed.container(runtime, cpus, mode, choice, options=options) as box:
-        forms = [[box.id, *SHOW_MASK], *[["--process", box.process_file(), box.id]] * 3]
-        with spinning("2-3", box.cpuset_dir):
-            for form in islice(cycle(forms), count):
-                command = box.argv("exec", *form, via=box.runtime if bare else None)
-                call = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
-                if hung := _hangs(call):
-                    break
-                masks.append(mask_of(call.communicate()[0]))
-        call.wait(60)
+    masks, forms = [], [[box.id, *SHOW_MASK], *[["--process", box.process_file(), box.id]] * 3]
+    with spinning("2-3", box.cpuset_dir):
+        for form in islice(cycle(forms), count):
+            command = box.argv("exec", *form)
+            call = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+            if hung := _hangs(call):
+                break
+            masks.append(mask_of(call.communicate()[0]))
+    call.wait(60)
     return masks, hung
 
 

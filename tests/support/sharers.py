@@ -85,6 +85,16 @@ def pinned_and_unpinned(bed, runtime, options, old, new):
         return mask_of_pid(child), mask_of_pid(box.pid())
 
 
+def after_a_late_write(bed, runtime, options, cpus):
+    """Return `Box.sharing` after a write that no change was noted for, and after the next exec."""
+    with _shared(bed, runtime, "4-5", options) as box:
+        box.probe()
+        (box.cpuset_dir / "cpuset.cpus").write_text(cpus)
+        before = box.sharing()
+        box.probe()
+        return before, box.sharing()
+
+
 def in_a_partition(bed, runtime, options, when):
     """Return `Box.sharing` with the partition's state, the node's CPUs, and doctor's finding."""
     partition = {"cpuset.cpus.partition": "isolated"}

@@ -19,7 +19,7 @@ FOLDERS = ("usr", "lib", "lib64")  # Those that make an image of the busybox roo
 _FINDINGS = {"busy-on-shared", "workload-on-shared", "busy-on-eligible", "exec-roams"}
 
 
-def _image(command):
+def image(command):
     def edit(config):
         for name in FOLDERS:
             place = {"destination": f"/{name}", "source": str(WORKLOADS / name)}
@@ -68,7 +68,7 @@ def threads_once_it_polls(pid, seconds=180):
 def testpmd(bed, runtime, cpus, cores, options, count):
     """Return its threads bare and under `shared`, the probes' masks, and the CPUs they touched."""
     args = (runtime, cpus, "definitive", "shared")
-    settings = {"options": options, "edit": _image(testpmd_command(cores))}
+    settings = {"options": options, "edit": image(testpmd_command(cores))}
     with bed.container(*args, bare=True, **settings) as box:
         bare = threads_once_it_polls(box.pid())
     with bed.container(*args, **settings) as box, tracer.tracing() as trace:
@@ -79,28 +79,26 @@ def testpmd(bed, runtime, cpus, cores, options, count):
 
 
 @contextmanager
-def _watched(bed, options, image, is_fixed, *watch_options):
+def _watched(bed, options, kind, is_fixed, *watch_options):
     """Yield the container, a watch that is older than it, and the pid of its poller.
 
     It owns only CPU 2: each loop of oslat's takes a large part of the emulator's time.
     """
-    if image == "oslat":
+    if kind == "oslat":
         cpus = '--cpu-list "$OCISHIM_CPUS"' if is_fixed else ""
         # Bare, too, it fails unless its main thread is given one of the container's CPUs.
         command = ["sh", "-c", f"exec /usr/bin/oslat --duration 900 --cpu-main-thread 2 {cpus}"]
     else:
         command = ["sleep", "900"]
         run("cp", *spinner.command(), bed.rootfs / "bin/spin")
-    box = bed.prepare(
-        "new-runc", "2", "definitive", "shared", options=options, edit=_image(command)
-    )
+    box = bed.prepare("new-runc", "2", "definitive", "shared", options=options, edit=image(command))
     with watching(box, "--json", *watch_options) as watch, ExitStack() as stack:
         watch.await_value("doctor_findings")
         stack.callback(box.remove)
         box.start()
         pid = box.pid()
         stack.callback(_end, box, pid)
-        if image == "exec":
+        if kind == "exec":
             prefix = 'taskset -c "$OCISHIM_CPUS"' if is_fixed else ""
             box.call(*box.engine_args(["sh", "-c", f"exec {prefix} spin"]), capture_output=False)
             pid = int((box.bundle / "exec.pid").read_text())
@@ -121,9 +119,9 @@ def _findings(box):
     return box.findings()
 
 
-def named_and_fixed(bed, options, image):
+def named_and_fixed(bed, options, kind):
     """Return what watch and doctor say of an image as it comes, and with their fix."""
-    with _watched(bed, options, image, False) as (box, watch, _):
+    with _watched(bed, options, kind, False) as (box, watch, _):
         began = time.monotonic()
         watch.await_value("busy_on_shared_cpu")
         before = {"seconds": time.monotonic() - began, "findings": _findings(box)}
@@ -132,7 +130,7 @@ def named_and_fixed(bed, options, image):
         run("sh", "-c", re.search("on the node: (.*)", before["lines"][0]["mend"])[1])
         before["moved to"] = mask_of_pid(before["lines"][0]["pid"])
 
-    with _watched(bed, options, image, True, "--seconds", "900") as (box, watch, pid):
+    with _watched(bed, options, kind, True, "--seconds", "900") as (box, watch, pid):
         wait_for(lambda: any(one.cpu_ticks > 700 for one in _threads(pid)), 180, "the poller")
         findings, summary = _FINDINGS & set(_findings(box)), watch.summary()
         return before, {

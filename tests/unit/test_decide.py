@@ -5,7 +5,7 @@ from itertools import combinations
 
 import pytest
 
-from ocishim.core.decide import HOPELESS, OWN_AFFINITY, decide
+from ocishim.core.decide import HOPELESS, NO_WORKLOAD, OWN_AFFINITY, decide
 from ocishim.core.load import Load
 
 from ..support.facts import make_facts
@@ -35,6 +35,33 @@ def test_an_exec_by_flags_keeps_its_user(version):
     args, process = ["exec", "--user", "7:8", "c", "true"], {"user": {"uid": 0, "gid": 0}}
     facts = make_facts(version, **OWNER, args=args, config_process=process)
     assert json.loads(decide(facts).outcome.process_text)["user"] == {"uid": 7, "gid": 8}
+
+
+@pytest.mark.parametrize(
+    ("cpuset", "has_workload", "offer", "choice", "eligible", "adds"),
+    [
+        ({2, 3, 4}, True, (), "housekeeping", {2, 3}, set()),
+        ({4, 5}, False, {1}, "waiting", {4, 5}, set()),
+        ({4, 5}, True, {1}, "shared", {1}, {1}),
+        ({4, 5}, True, (), "idle", {4}, set()),
+    ],
+)
+def test_the_cases_of_auto(cpuset, has_workload, offer, choice, eligible, adds):
+    facts = make_facts("runc 1.4.1", cpuset=cpuset, isolated={4, 5}, choice="auto")
+    facts.has_workload, facts.offer = has_workload, frozenset(offer)
+    decision = decide(facts)
+    assert (facts.choice, decision.eligible, decision.adds) == (choice, eligible, adds)
+    assert decision.is_skipped_for(NO_WORKLOAD) != has_workload
+
+
+@pytest.mark.parametrize(
+    "process",
+    [{"execCPUAffinity": {"initial": "5"}}, {"scheduler": {"policy": "SCHED_DEADLINE"}}],
+)
+def test_auto_adds_no_cpu_that_the_exec_would_not_use(process):
+    facts = make_facts("runc 1.4.1", **OWNER, choice="auto", config_process=process)
+    facts.offer = frozenset({1})
+    assert not decide(facts).adds
 
 
 # The gravest first. CPU 4 has the sibling 6.

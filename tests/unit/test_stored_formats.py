@@ -111,6 +111,11 @@ def test_why_a_container_has_no_shared_cpus():
         assert Sharing.from_line(f"offer=1 added= own=2-3 why={why}").why == why and why in CAUSES
 
 
+def test_a_container_whose_launcher_was_uninstalled():
+    found = Sharing.from_line("offer= added= own=2-3 why=uninstalled")
+    assert (found.offer, found.own, found.why) == (set(), {2, 3}, "uninstalled")
+
+
 def test_a_change_that_was_cut_short():
     found = Change.from_json(
         '{"cpuset":"1-3","old":"1","new":"","unpinned":"2-3","spare":"0","masks":{"7":"2"}}\n'
