@@ -61,7 +61,9 @@ def _begin(invocation: Invocation, shared: SharedCpus) -> tuple[Change | None, C
     except ValueError:
         return None, NO_CPUS  # The runtime will say so.
     except jsontext.Ambiguous:
-        own = NO_CPUS  # The cpuset will tell what the runtime has made of it.
+        # The cpuset will tell what the runtime has made of it, once it has only the workload's.
+        shared.withdraw("")
+        own = NO_CPUS
 
     # CPUs that are there stay in the list, or running execs would be thrown onto the workload.
     # Any others are added afterwards.

@@ -208,10 +208,10 @@ def test_an_uninstall_that_is_killed_and_run_again(bed, runtime, tmp_path, has_w
                 assert box.probe() == "1"
             was_killed = uninstall(kill_at=step).returncode < 0
             assert uninstall().returncode == 0
+            box.launcher = bed.launcher(runtime, *AUTO)
             assert "ocishim.cpuset" not in Path(f"/proc/{box.pid()}/mountinfo").read_text()
             # A probe that was on its way into the launcher adds nothing.
             make_realtime(box.pid())
-            box.launcher = bed.launcher(runtime, *AUTO)
             assert (box.probe(), box.sharing()) == ("0", BARE)
         finally:
             box.remove()

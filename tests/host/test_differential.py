@@ -23,7 +23,7 @@ def test_generated_execs(bed, runtime):
 @pytest.mark.parametrize("choice", ["shared", "auto"])
 def test_generated_creates_and_updates(bed, runtime, choice):
     shared, lists = 0, ["0", "0", "0-1", "1"]
-    for seed in range(int(os.environ.get("OCISHIM_SEEDS", "8"))):
+    for seed in range(int(os.environ.get("OCISHIM_SEEDS", "10"))):
         found, count = lives.differences(bed, runtime, seed, "1", lists, rounds=4, choice=choice)
         assert not found, "\n".join([f"seed {seed}", *found])
         shared += count

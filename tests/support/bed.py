@@ -408,6 +408,8 @@ def await_busy(pid):
 
 def make_realtime(pid):
     """Make a task that sleeps a workload for `auto`, which is quicker than a loop."""
+    if (CGROUPS / "cpu/cpu.rt_runtime_us").exists():  # Only the root group has any such time.
+        (CGROUPS / "cpu/cgroup.procs").write_text(str(pid))
     os.sched_setscheduler(pid, os.SCHED_FIFO, os.sched_param(1))
 
 

@@ -48,8 +48,8 @@ ODD_UPDATES = [
 POLICIES = [{"policy": "SCHED_BATCH"}, {"policy": "SCHED_OTHER", "nice": 3}]
 
 # Ends this Python before one of its calls that change anything. The file `step` has its number,
-# or names a cpuset that must have been widened by then. With the file `whole`, a child that ends
-# takes the call with it.
+# or names a cpuset that must have been widened by then. A child that ends takes the call with it,
+# unless there is a file `alone`.
 AFTER_THE_WIDENING = "widened"
 _KILLER = """
 import posix, sys
@@ -64,7 +64,7 @@ def is_due():
 def count(frame, event, function):
     if event == "c_call" and function.__name__ in steps and not seen.append(1) and is_due():
         open("FOLDER/step", "w").close()
-        for pid in [call][: posix.access("FOLDER/whole", 0)] + [posix.getpid()]:
+        for pid in [call] * (not posix.access("FOLDER/alone", 0)) + [posix.getpid()]:
             posix.kill(pid, 9)
 sys.setprofile(count)
 """
@@ -158,6 +158,8 @@ def differences(bed, runtime, seed, offer, lists, rounds, choice="shared"):
                     for box in boxes
                 ]
                 compare("the status", *(call.returncode for call in calls))
+                if calls[0].returncode and cpus == wide:
+                    break  # Nothing shows whether it failed before or after it wrote that list.
             compare("the cpuset's files", *(seen_cpus(family[0]) for family in families))
             # A kernel that sees no change keeps a pin, and a hook's pin is like any other.
             if pin and boxes[0].cpuset() != wide:
@@ -235,7 +237,7 @@ def harm_by_killed_probes(bed, runtime, offer, own, steps, whom="itself"):
     A kill of `the whole call` may leave work for the next probe. Any other must leave no harm.
     """
     options = ("--shared-cpus", offer, *killing_python(bed))
-    step_file, whole = bed.dir / "killer/step", bed.dir / "killer/whole"
+    step_file, alone = bed.dir / "killer/step", bed.dir / "killer/alone"
     found, kills, pin = [], 0, str(max(cpulist.parse(own)))
     for step in steps:
         with ExitStack() as stack:
@@ -246,9 +248,9 @@ def harm_by_killed_probes(bed, runtime, offer, own, steps, whom="itself"):
             make_realtime(box.pid())
             os.sched_setaffinity(box.pid(), {int(pin)})
             stack.callback(step_file.write_text, "")
-            if whom != "itself":
-                whole.touch()
-                stack.callback(whole.unlink)
+            if whom == "itself":
+                alone.touch()
+                stack.callback(alone.unlink)
             is_late = step == AFTER_THE_WIDENING
             step_file.write_text(f"{box.cpuset_dir}/cpuset.cpus {offer}" if is_late else str(step))
             box.call("exec", "--process", box.process_file(), box.id, check=False)
