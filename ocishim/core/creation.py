@@ -98,10 +98,10 @@ def decide(facts: Facts) -> Creation:
 
 def _keep_runtime_off_isolated_cpus(plan: Creation, facts: Facts) -> None:
     machine, mask = facts.machine, facts.caller.mask
-    if facts.runtime.kind == "crun" or facts.runtime.resets_affinity:
+    if facts.runtime.resets_affinity:
         plan.runtime_mask = mask - machine.isolated
     elif facts.has_taskset and mask - machine.isolated:
-        # This runc passes its mask on, so give back what init would have inherited.
+        # This runtime passes its mask on, so give back what init would have inherited.
         plan.runtime_mask = mask - machine.isolated
         plan.init_mask = mask if machine.remembers else machine.possible
 

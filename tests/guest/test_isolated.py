@@ -146,6 +146,12 @@ class TestOldKernelV2(EveryKernel):
         args = (bed, runtime, OFFER[1], lists, [lives.AFTER_THE_WIDENING])
         assert guest.run(lives.harm_by_kills, *args) == ([], 1)
 
+    @pytest.mark.parametrize("runtime", ["crun"], indirect=True)
+    def test_a_storm_of_updates_with_kills(self, guest, bed, runtime):
+        rounds = 12 * int(os.environ.get("OCISHIM_SEEDS", "1"))
+        args = (bed, runtime, OFFER[1], ["4-5", "5-7"], rounds)
+        assert guest.run(lives.harm_by_a_storm, *args, seconds=30 * rounds) == []
+
     @in_turn("when", ["create"], ["update"], ["afterwards"])
     def test_a_partition_takes_no_shared_cpu(self, guest, bed, runtime, when):
         state, of_node, finding = guest.run(sharers.in_a_partition, bed, runtime, OFFER, when)

@@ -12,7 +12,7 @@ from ocishim.core.request import EXEC_CPUS, TRANSITION
 
 from ..conftest import require
 from ..support.bed import SHOW_MASK, cpuset_root, in_pod, is_unified, mask_of, mask_of_pid, ocishim
-from ..support.parts import PYTHON, RUNTIMES, wait_for
+from ..support.parts import MAIN_RUNTIMES, PYTHON, RUNTIMES, wait_for
 from ..support.stubs import script
 
 OFFER = ("--shared-cpus", "1")
@@ -210,6 +210,7 @@ def test_the_pause_container(bed, runtime, notes, mask):
         assert mask_of_pid(box.pid()) == mask
 
 
+@pytest.mark.parametrize("runtime", [*MAIN_RUNTIMES, "old-crun"], indirect=True)
 def test_hooks_keep_off_isolated_cpus_and_the_workload_keeps_its_mask(bed, runtime, tmp_path):
     def edit(config):
         command = f"{' '.join(SHOW_MASK)} >>{tmp_path}/masks"

@@ -2,6 +2,8 @@
 
 import os
 import random
+import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -266,6 +268,29 @@ def harm_by_killed_probes(bed, runtime, offer, own, steps, whom="itself"):
     return found, kills
 
 
+def harm_by_a_storm(bed, runtime, offer, lists, rounds):
+    """Return what was wrong after updates that overlap and are killed, and an exec."""
+    dice, found = random.Random(runtime), []
+    options = ("--shared-cpus", offer)
+    with bed.container(
+        runtime, lists[0], "definitive", "shared", options=options, edit=with_cgroups()
+    ) as box:
+        began = time.monotonic()
+        box.set_cpus(lists[1])
+        seconds = time.monotonic() - began
+        for number in range(rounds):
+            args = [box.argv("update", "--cpuset-cpus", dice.choice(lists), box.id) for _ in "ab"]
+            calls = [subprocess.Popen(words) for words in args]
+            time.sleep(dice.uniform(0.5, 2.5) * seconds)
+            dice.choice(calls).kill()
+            for call in calls:
+                call.wait(120)
+            with Notes(str(box.state_dir)) as notes:  # The runtime may outlive its call.
+                notes.lock(60)
+            found += [f"round {number}: {what}" for what in _after_an_exec(box, lists)]
+    return found
+
+
 def _after_a_create(box, lists):
     if not box.state_dir.exists():
         box.start()
@@ -275,15 +300,20 @@ def _after_a_create(box, lists):
         yield f"the container has {box.sharing()}"
 
 
-def _after_an_update(box, lists):
-    def is_right():
-        _, seen, mask = box.sharing()
-        return mask in lists and seen == {mask}
+def _is_right(box, lists):
+    _, seen, mask = box.sharing()
+    return mask in lists and seen == {mask}
 
-    if not is_right() and "shared-cpus-stale" not in box.findings():
+
+def _after_an_update(box, lists):
+    if not _is_right(box, lists) and "shared-cpus-stale" not in box.findings():
         yield f"doctor is silent about {box.sharing()}"
+    yield from _after_an_exec(box, lists)
+
+
+def _after_an_exec(box, lists):
     mask = cpulist.parse(box.probe())
-    if not is_right() or (box.state_dir / "ocishim.change").exists():
+    if not _is_right(box, lists) or (box.state_dir / "ocishim.change").exists():
         yield f"after an exec the container has {box.sharing()}"
     if mask & Host().isolation("nohz_full").cpus:
         yield f"the exec had {sorted(mask)}"
