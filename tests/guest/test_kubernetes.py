@@ -284,7 +284,7 @@ def one_install_protects_a_node_that_has_no_python(node):
 
 
 @step
-def testpmd_and_an_ordinary_pod_under_auto(node):
+def dpdk_and_an_ordinary_pod_under_auto(node):
     node(rollout.create_pod, "ordinary", None, cpus="300m", runtime_class=False, edit=rollout.burst)
     node(rollout.await_pods, "ordinary")
     assert_testpmd_is_as_bare(node, "plain-dpdk", None)
