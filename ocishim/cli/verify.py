@@ -6,10 +6,13 @@ import signal
 import sys
 from typing import Any
 
+from ..core.settings import Settings
 from ..cpulist import Cpus, render
 from ..errors import Refusal, printable
 from ..inventory import Inventory, discover
 from ..launchers import launcher
+from ..node.container import Container
+from ..node.gather import request_of
 from ..node.host import Host
 from ..noise import probe, tracer, verify
 from . import options
@@ -48,10 +51,11 @@ def main(args: list[str]) -> int:
     node, named = Inventory(Host(), given.root, given.launcher), given.launcher
     if named and not named.is_file():
         raise Refusal(f"--launcher {named} is not a file", "name what ocishim install wrote")
-    entry = node.entry(
-        discover.container(node.host, given.root, given.id),
-        other_launcher=launcher.read(named) if named and launcher.is_launcher(named) else None,
-    )
+    other = launcher.read(named) if named and launcher.is_launcher(named) else None
+    entry = node.entry(discover.container(node.host, given.root, given.id), other_launcher=other)
+    if other and entry.route.fault and _may_widen(entry.container, other.settings):
+        problem = f"{entry.route.fault}, so its updates would know nothing of shared CPUs"
+        raise Refusal(problem, "name a launcher that offers none, or recreate the container")
     if entry.bad_annotation:
         raise entry.bad_annotation
     binary = named or entry.route.program or (entry.route.launcher and entry.route.launcher.path)
@@ -77,6 +81,10 @@ def main(args: list[str]) -> int:
     report.update(name=entry.container.name or None, **_report(verdict))
     print(json.dumps(report, indent=2) if given.json else _describe(report, isolated))
     return 1 if verdict.problems else 0
+
+
+def _may_widen(container: Container, settings: Settings) -> bool:
+    return bool(settings.shared_cpus) and request_of(container, settings).takes_offer
 
 
 def _report(verdict: verify.Verdict) -> dict[str, Any]:

@@ -178,6 +178,15 @@ def test_a_privileged_container_unmounts_its_cgroups_or_binds_them_in_a_user_nam
             assert (result.returncode == 0) == (choice == "auto"), result.stderr
 
 
+def test_verify_widens_no_container_that_its_engine_runs_bare(bed):
+    with container(bed, "crun") as box:
+        make_realtime(box.pid())
+        (box.bundle / "runtime").write_text(str(box.runtime))  # As containerd's shim does.
+        where = ["--root", box.root, "--launcher", box.launcher]
+        result = ocishim("verify", *where, box.id, check=False)
+        assert (result.returncode, "shared CPUs" in result.stderr, box.sharing()) == (2, True, BARE)
+
+
 def test_install_says_why_it_offers_nothing_and_doctor_finds_an_offer_of_everything(bed, tmp_path):
     said = ocishim("install", "--auto", "--prefix", tmp_path).stdout
     assert "offers no CPU, because the node has only one for itself" in said
