@@ -5,8 +5,6 @@ from . import cgroup
 from .container import Container
 from .host import CPU_DIR, ISOLATED_PARTITIONS
 
-CALLER = "/proc/self/status"
-
 
 def lines(container: Container, facts: Facts) -> dict[str, str]:
     """Return a line that each file must still have; none if the facts rest on more than files.
@@ -19,7 +17,7 @@ def lines(container: Container, facts: Facts) -> dict[str, str]:
     if facts.load or not facts.has_workload:
         return {}
     # How the line of each file starts.
-    starts = {CALLER: "Cpus_allowed_list:"}
+    starts = {"/proc/self/status": "Cpus_allowed_list:"}
     starts |= dict.fromkeys(cgroup.effective_files(host, joined), "")
     if not container.names_cpus:  # It has no cpuset while it has every CPU.
         starts[f"{CPU_DIR}/online"] = ""

@@ -31,7 +31,7 @@ from ..core.facts import Facts
 from ..core.masks import Plan
 from ..core.runtimes import Identity, Runtime
 from ..core.settings import Settings
-from ..node import basis, binary, procfs
+from ..node import binary, procfs
 from ..node.container import Container
 from .notes import Notes
 
@@ -51,8 +51,10 @@ def save(
 ) -> None:
     """Note a decision that had no warning, if the launcher can repeat it."""
     outcome, runtime = decision.outcome, facts.runtime
-    if not settings.key:
-        return
+    if not settings.key or facts.load or (settings.deadline and facts.call.is_bounded):
+        return  # The next such call starts Python too.
+    from ..node import basis
+
     mtime = posix.stat(settings.runtime_path).st_mtime_ns
     if decision.is_skipped_for(PLAIN):
         # runc may be, or come to be behind a wrapper, one that ignores a caller's own masks.
@@ -139,6 +141,6 @@ def _steps(plan: Plan, facts: Facts) -> list[str]:
 
 
 def _note(settings: Settings, head: list[str], lines: dict[str, str]) -> str:
-    caller = lines.pop(basis.CALLER, "")  # The launcher gets it by other means.
+    caller = lines.pop("/proc/self/status", "")  # The launcher gets it by other means.
     checks = [f"{settings.sysroot}{path}\n{line}" for path, line in lines.items()]
     return "\n".join([settings.key, *head, caller, *checks, "end\n"])

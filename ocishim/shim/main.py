@@ -19,7 +19,7 @@ from ..node import files
 from ..node.container import Container, default_root
 from ..node.gather import gather, request_of
 from ..node.host import Host, Snapshot
-from . import cache, handoff, specfile, widen
+from . import cache, handoff, specfile
 from .invocation import Invocation, Signals, original_environment
 from .notes import Notes
 
@@ -76,7 +76,10 @@ def serve(
 
 def _place(invocation: Invocation, container: Container, settings: Settings, notes: Notes) -> None:
     """Prepare `invocation` so that the exec lands where it should."""
-    widen.put_right(container, settings)
+    if container.has_offer:
+        from . import widen
+
+        widen.put_right(container, settings)
     identity = cache.identify_runtime(notes, settings)
     call, runtime = invocation.call, identity.runtime
     process_text = specfile.read(invocation, runtime)
@@ -90,6 +93,8 @@ def _place(invocation: Invocation, container: Container, settings: Settings, not
 
     decision = decide(facts := look())
     if decision.adds:
+        from . import widen
+
         widen.take_up_offer(container, settings, is_still_due=lambda: bool(decide(look()).adds))
         decision = decide(facts := look(has_tried=True))
     cache.save_load(notes, facts)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..core.settings import Settings
-from ..node import gather
+from ..node import gather, view
 from ..node.container import Container
 from .notes import Notes
 
@@ -16,10 +16,6 @@ if TYPE_CHECKING:
 
 def put_right(container: Container, settings: Settings) -> None:
     """An update may have been killed, or have gone past ocishim."""
-    if not container.has_offer:
-        return
-    from ..node import view  # Here and below: most execs need none of this.
-
     if view.is_stale(container):
         with Notes(container.state_dir, container.pid) as notes:
             if notes.lock(0):  # While another call holds the lock, it sees to this itself.
@@ -30,7 +26,7 @@ def take_up_offer(
     container: Container, settings: Settings, is_still_due: Callable[[], bool]
 ) -> None:
     """Of many first probes one does it, and the others wait for that."""
-    from .shared import PATIENCE
+    from .shared import PATIENCE  # Here and below: an exec that changes nothing is spared it.
 
     with Notes(container.state_dir, container.pid) as notes:
         # An update may have come first, or have made a thread look pinned while it ran.
