@@ -48,7 +48,7 @@ main='from ocishim.cli import main; main()'
 if [ "$action" = watch ]; then
 	set -- watch "$@"
 elif [ "$action" != command ]; then
-	main='from ocishim.cli.installer import main; main(*sys.argv[1:])'
+	main='from ocishim.kubernetes.main import main; main(*sys.argv[1:])'
 	set -- "$action" /tmp "$@"
 fi
 exec chroot "$node" "$python" -I -S -B -u -X utf8 -c \

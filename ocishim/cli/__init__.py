@@ -81,9 +81,9 @@ def _serve_as_runtime(args: list[str]) -> NoReturn:
     from ..core.runtimes import Identity, Runtime
     from ..core.settings import Settings
     from ..inventory import discover
-    from ..launchers import tools
     from ..node.host import Host
     from ..shim import invocation, log, main
+    from ..system import programs
 
     if sys.getfilesystemencoding() != "utf-8":
         # Arguments end up in JSON, which is UTF-8 whatever the locale.
@@ -91,7 +91,7 @@ def _serve_as_runtime(args: list[str]) -> NoReturn:
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *start, *args])
     try:
         # PATH comes last: callers vary it from call to call, and all must reach one runtime.
-        path = discover.find_runtime(tools.SYSTEM_PATH, tools.user_path())
+        path = discover.find_runtime(programs.SYSTEM_PATH, programs.user_path())
     except Refusal as error:
         log.error(argv.parse("runc", args), str(error))
         sys.exit(255)

@@ -8,10 +8,9 @@ import re
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
-from ..engines import crio, docker, podman, rewrite, tuned
+from ..engines import crio, docker, podman
 from ..engines.containerd import config, distributions, k0s, plan
 from ..engines.containerd.change import Change
-from ..engines.rewrite import BACKUP, Rewrite
 from ..errors import Refusal, quoted
 from ..inventory import discover
 from ..inventory.dependents import named
@@ -19,7 +18,10 @@ from ..launchers import launcher
 from ..launchers.launcher import Launcher
 from ..node.host import Host
 from ..setup import guards, lock
-from . import configuretuned, options
+from ..system import rewrite
+from ..system.rewrite import BACKUP, Rewrite
+from ..tuning import tuned
+from . import configure_tuned, options
 
 _ENGINES_FLAGS = ("name", "config", "distribution", "containerd", "default")
 _UNAFFECTED = "Running containers are not affected."
@@ -62,7 +64,7 @@ def parser() -> options.Parser:
     parser.add_argument(
         "--undo", action="store_true", help="remove the handler; with --default, undo only that"
     )
-    configuretuned.add_arguments(parser)
+    configure_tuned.add_arguments(parser)
     return parser
 
 
@@ -78,7 +80,7 @@ def main(args: list[str]) -> int:
         parser().error("--like is only for crio")
     if given.default and engine in ("docker", "podman"):
         parser().error("--default is only for containerd and crio")
-    foreign = _ENGINES_FLAGS if engine == "tuned" else configuretuned.FLAGS
+    foreign = _ENGINES_FLAGS if engine == "tuned" else configure_tuned.FLAGS
     for name in (name for name in foreign if getattr(given, name) not in (None, False)):
         parser().error(f"--{name.replace('_', '-')} is not for {given.engine}")
     given.prints = engine != "containerd" and not (given.write or given.undo)
@@ -243,19 +245,19 @@ def _tuned(given: argparse.Namespace) -> None:
     if given.changes:
         rewrite.clear_drafts([path])
     if given.undo:
-        if _carry_out(given, configuretuned.removal(host)):
+        if _carry_out(given, configure_tuned.removal(host)):
             with suppress(OSError):  # It may have other files by now.
                 path.parent.rmdir()
         return
-    split, is_proposal = configuretuned.choose(given, host)
-    text = configuretuned.text(given, host, split)
+    split, is_proposal = configure_tuned.choose(given, host)
+    text = configure_tuned.text(given, host, split)
     if given.prints:
         print(text, end="")
     else:
-        is_changed = _carry_out(given, configuretuned.installation(host, text))
+        is_changed = _carry_out(given, configure_tuned.installation(host, text))
         if is_changed or (given.changes and tuned.NAME not in tuned.active(host)):
-            print(f"Next: {configuretuned.activation(host)}. It moves no container's thread.")
-    configuretuned.print_the_rest(host, split, is_proposal, beside_profile=given.prints)
+            print(f"Next: {configure_tuned.activation(host)}. It moves no container's thread.")
+    configure_tuned.print_the_rest(host, split, is_proposal, beside_profile=given.prints)
 
 
 def _carry_out(

@@ -15,9 +15,10 @@ from ..engines.containerd import distributions
 from ..errors import Refusal
 from ..inventory import Inventory
 from ..node.host import Host
+from ..system import cpumap
 from ..tuning import profile
 from ..tuning.setting import BOOT, split_of
-from . import cpumap, options
+from . import options
 
 _COLOURS = {ERROR: "1;31", WARNING: "1;33", NOTE: "1"}
 

@@ -8,10 +8,11 @@ import time
 from typing import Any
 
 from .. import heuristic
-from ..core import decide, request, sharing
+from ..core import decide, request
 from ..core.choice import WAITING, in_effect
 from ..core.facts import Isolation, Machine
 from ..core.masks import Plan
+from ..core.shared import cpus_to_add
 from ..cpulist import NO_CPUS, Cpus, parse, render
 from ..errors import printable
 from ..inventory import Inventory, discover
@@ -19,7 +20,8 @@ from ..inventory.entry import UNKNOWN, UNPROTECTED, Entry
 from ..launchers import launcher
 from ..node import gather
 from ..node.host import SOURCES, Host
-from . import cpumap, options
+from ..system import cpumap
+from . import options
 
 _LASTS = {
     request.TEMPORARY: "enters on CPU {cpus}, then the command gets {cpuset}",
@@ -67,7 +69,7 @@ def main(args: list[str]) -> int:
         machine = gather.machine(host, sources, cpuset)
         asked = request.Request(choice=choice)
         offer = settings.shared_cpus if settings and asked.takes_offer else NO_CPUS
-        cpuset |= (added := sharing.cpus_to_add(cpuset, machine.isolated, offer, allowed=offer))
+        cpuset |= (added := cpus_to_add(cpuset, machine.isolated, offer, allowed=offer))
         acts_as = in_effect(asked, cpuset, machine.isolated, shared=added)
         eligible = decide.eligible_cpus(cpuset, machine, acts_as)
         report = _report(cpuset, machine, choice, acts_as, eligible)

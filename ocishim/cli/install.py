@@ -12,15 +12,16 @@ from ..core.request import DEFINITIVE, EXEC_CPUS, MODES
 from ..core.runtimes import Identity, Runtime
 from ..core.settings import DEFAULT_SOURCES, Settings
 from ..cpulist import NO_CPUS, render
-from ..engines import kubelet
 from ..errors import Refusal, worded
 from ..inventory import Inventory, dependents, discover
 from ..inventory.dependents import named
-from ..launchers import launcher, tools
+from ..launchers import launcher
 from ..launchers.launcher import Launcher
 from ..node import gather
 from ..node.host import SOURCES, Host
 from ..setup import command, guards, install, lock
+from ..system import programs
+from ..tuning import kubelet
 from . import options
 
 AUTO = "auto"
@@ -111,7 +112,7 @@ def _install(given: argparse.Namespace) -> int:
     if losers:
         print(f"These are now protected less: {named(losers)}.")
     is_on_path = command.link(new.path, new.path.parent)
-    is_on_path |= bool(tools.programs("ocishim", tools.user_path()))
+    is_on_path |= bool(programs.find_all("ocishim", programs.user_path()))
     ocishim = "ocishim" if is_on_path else shlex.quote(str(command.path_of(new.path)))
     if new.path.name in discover.STAND_INS:
         print(_reach(new))

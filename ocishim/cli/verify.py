@@ -6,6 +6,7 @@ import signal
 import sys
 from typing import Any
 
+from .. import verify
 from ..core.settings import Settings
 from ..cpulist import Cpus, render
 from ..errors import Refusal, printable
@@ -14,7 +15,7 @@ from ..launchers import launcher
 from ..node.container import Container
 from ..node.gather import request_of
 from ..node.host import Host
-from ..noise import probe, tracer, verify
+from ..verify import probe, tracer
 from . import options
 
 

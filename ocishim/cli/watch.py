@@ -11,16 +11,17 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
+from .. import watch
 from ..errors import Refusal, quoted
-from ..launchers import atomic, launcher
+from ..launchers import launcher
 from ..node.host import Host
-from ..noise import watch
-from ..noise.feed import BYTES_A_TURN
-from ..noise.watch import metrics, verdict
-from ..noise.watch.checkup import Checkup
-from ..noise.watch.scope import Selection
-from . import options, watchlog, watchtable
-from .output import Output
+from ..system import atomic
+from ..trace.feed import BYTES_A_TURN
+from ..watch import log, metrics, table, verdict
+from ..watch.checkup import Checkup
+from ..watch.output import Output
+from ..watch.scope import Selection
+from . import options
 
 TEXTFILE_SECONDS = 5
 SPIKE_SECONDS = 0.0001
@@ -123,18 +124,18 @@ def main(args: list[str]) -> int:
 
 def _view(
     given: argparse.Namespace, one: watch.Watch, out: Output, err: Output
-) -> watchlog.Log | watchtable.Table:
+) -> log.Log | table.Table:
     seconds = given.seconds or 0.0
     if os.isatty(1) and not given.json:
-        return watchtable.Table(one, out, seconds)
+        return table.Table(one, out, seconds)
     terminal = err if os.isatty(2) else None
-    return watchlog.Log(one, out, terminal, as_json=given.json, seconds=seconds)
+    return log.Log(one, out, terminal, as_json=given.json, seconds=seconds)
 
 
 def _run(
     given: argparse.Namespace,
     one: watch.Watch,
-    view: watchlog.Log | watchtable.Table,
+    view: log.Log | table.Table,
     publish: Callable[[bool], None] | None,
     is_stopped: Callable[[], bool],
 ) -> bool:
@@ -169,7 +170,7 @@ def _publisher(
     stack.callback(checkup.end)
     render = metrics.Page(one, lambda: checkup.findings, lambda: out.dropped).text
     if given.listen:
-        from ..noise.watch import server  # Only this needs Python's HTTP modules.
+        from ..watch import server  # Only this needs Python's HTTP modules.
 
         stack.enter_context(server.serving(given.listen, render, given.token_file))
     file = _Textfile(given.textfile, render, err) if given.textfile else None

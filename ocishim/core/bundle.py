@@ -8,9 +8,10 @@ An annotation would not do for that: tenants can write those, but not hooks.
 from __future__ import annotations
 
 from ..cpulist import render
-from . import jsontext, quickjson, sharing
+from . import jsontext, quickjson
 from .creation import CPUS_KEYS, RESOURCES, Creation
 from .quickjson import dig
+from .shared import with_variables
 
 HOOK_NAME = "ocishim-hook"
 _STAGES = ("prestart", "createRuntime")  # In the order in which they run.
@@ -80,7 +81,7 @@ def orders_in(config: quickjson.Object) -> quickjson.Object:
 def _with_variables(text: str, variables: list[str]) -> str:
     if not (process := jsontext.get(text, "process")):
         return text
-    return jsontext.put(text, ("process",), sharing.with_variables(process, variables))
+    return jsontext.put(text, ("process",), with_variables(process, variables))
 
 
 def _hook(orders: quickjson.Object, command: list[str]) -> str:

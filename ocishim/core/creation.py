@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from .. import cpulist
 from ..cpulist import NO_CPUS, Cpus, render
-from . import sharing, spec
+from . import spec
 from .facts import Caller, Machine
 from .quickjson import dig
 from .request import Pod, Request
 from .runtimes import Runtime
+from .shared import cpus_to_add, variables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -86,8 +87,8 @@ def decide(facts: Facts) -> Creation:
     elif facts.request.choice == "shared" and not is_pause:
         plan.offer = facts.offer  # Also with no cpuset: an update may bring the first.
         allowed = NO_CPUS if asks_for_partition(resources) else facts.cgroup.allowed
-        added = sharing.cpus_to_add(cpuset, machine.isolated, facts.offer, allowed)
-        plan.variables = sharing.variables(cpuset | added, added) if cpuset else []
+        added = cpus_to_add(cpuset, machine.isolated, facts.offer, allowed)
+        plan.variables = variables(cpuset | added, added) if cpuset else []
 
     if cpuset and machine.isolated - cpuset:
         _set_cpuset_early(plan, cpuset, facts)

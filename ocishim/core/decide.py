@@ -101,9 +101,9 @@ def decide(facts: Facts) -> Decision:
 
     plan = masks.for_transition(cpus, facts)
     if "shared" in (choice, facts.request.choice):
-        from . import sharing  # No other probe pays for it.
+        from .shared import variables  # No other probe pays for it.
 
-        plan.variables = sharing.variables(cpuset, facts.shared)
+        plan.variables = variables(cpuset, facts.shared)
     if unshared := facts.unshared:
         reason = f"{facts.request.choice} acts as idle: {unshared.cause}; {unshared.fix}"
         plan.shortfall = "; and ".join(filter(None, [reason, plan.shortfall]))

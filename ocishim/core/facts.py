@@ -11,7 +11,7 @@ from .runtimes import Runtime
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .load import Load
-    from .unshared import Unshared
+    from .shared import Unshared
 
 # The steps of a plan that can turn out to be impossible.
 HAND_OFF = "hand-off"

@@ -56,12 +56,13 @@ def with_variables(text: str, kind: str, variables: list[str]) -> str:
     """Add ours to a spec's environment, if it is certain which that is."""
     if not variables:
         return text
-    from . import jsontext, sharing
+    from . import jsontext
+    from .shared import with_variables
 
     try:
         # For a spec with no environment crun takes config.json's, which has ours.
         if kind == "crun" and not jsontext.items(jsontext.get(text, "env")):
             return text
-        return sharing.with_variables(text, variables)
+        return with_variables(text, variables)
     except (ValueError, jsontext.Ambiguous):
         return text

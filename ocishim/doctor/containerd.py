@@ -9,10 +9,11 @@ from ..engines.containerd import config, cri, dump
 from ..engines.containerd.distributions import Setup
 from ..engines.toml import Table
 from ..errors import printable
-from ..inventory import Inventory, route
+from ..inventory import Inventory
 from ..launchers import launcher
-from ..launchers.tools import SYSTEM_PATH
 from ..node.host import Host
+from ..system import programs
+from ..system.programs import SYSTEM_PATH
 from .finding import ERROR, WARNING, Finding
 
 
@@ -35,7 +36,7 @@ def handlers(node: Inventory, all_handlers: dict[str, Table]) -> dict[str, Table
 def _program(node: Inventory, binary: str) -> Path:
     # Each distribution gives its shims another PATH, so a name fits a launcher in any folder.
     folders = [str(one.path.parent).removeprefix(node.host.sysroot) for one in node.launchers]
-    return route.resolve(node.host, binary or "runc", folders + SYSTEM_PATH)
+    return programs.resolve(node.host, binary or "runc", folders + SYSTEM_PATH)
 
 
 def check(node: Inventory, setup: Setup, reading: Table) -> Iterator[Finding]:

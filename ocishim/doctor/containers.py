@@ -9,8 +9,9 @@ from ..cpulist import Cpus, render
 from ..errors import printable
 from ..inventory import Inventory, Unreadable, rivals
 from ..inventory.entry import UNKNOWN, UNPROTECTED, Entry
-from ..node import cgroup, view
+from ..node import cgroup
 from ..node.container import Container
+from ..node.shared import view
 from ..shim.notes import Notes
 from . import threads
 from .finding import ERROR, WARNING, Finding

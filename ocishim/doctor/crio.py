@@ -7,9 +7,9 @@ from ..core.request import PATTERNS
 from ..engines import crio
 from ..engines.toml import Table
 from ..errors import Refusal, printable
-from ..inventory import route
-from ..launchers import launcher, tools
+from ..launchers import launcher
 from ..node.host import Host
+from ..system import programs
 from .finding import ERROR, NOTE, WARNING, Finding
 
 _AGAIN = "Run ocishim configure crio --write, and restart CRI-O."
@@ -20,7 +20,7 @@ def handlers(host: Host, config: crio.Config) -> dict[str, Table]:
     return {
         name: table
         for name, table in config.runtime["runtimes"].items()
-        if launcher.is_ours(route.resolve(host, str(table.get("runtime_path"))), host.sysroot)
+        if launcher.is_ours(programs.resolve(host, str(table.get("runtime_path"))), host.sysroot)
     }
 
 
@@ -65,7 +65,7 @@ def _damage(host: Host, config: crio.Config, table: Table) -> Iterator[str]:
         if not os.path.exists(str(path)):
             yield f"names {printable(str(path))}, which does not exist"
     needs_conmon = table.get("runtime_type", "") in ("", "oci")
-    if needs_conmon and not monitor and not tools.programs("conmon", tools.SYSTEM_PATH):
+    if needs_conmon and not monitor and not programs.find_all("conmon", programs.SYSTEM_PATH):
         yield "has no monitor_path, and conmon is not on PATH"
 
 

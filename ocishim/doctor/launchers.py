@@ -14,17 +14,17 @@ from .. import __version__
 from ..core.request import TRANSITION
 from ..core.runtimes import Runtime
 from ..cpulist import NO_CPUS, render
-from ..engines import kubelet
 from ..inventory import Inventory
 from ..launchers.launcher import Launcher
+from ..launchers.library import PACKAGE, digest, package_files
 from ..node import files, gather
 from ..node.host import Host
-from ..setup.library import PACKAGE, digest, package_files
+from ..tuning import kubelet
 from .finding import ERROR, WARNING, Finding
 
 _REINSTALL = "Run ocishim install --refresh, or install again with the same options."
 _IMPORT = "import sys; sys.path.insert(0, sys.argv[1]); [*map(__import__, sys.argv[2:])]"
-_EXEC_PATH = ("core", "node", "shim")  # With the modules at the top of the package.
+_EXEC_PATH = ("core", "node", "shim")  # With the modules at the top, and the launcher's script.
 
 
 def missing(host: Host) -> Finding:
@@ -114,7 +114,11 @@ def _loads(python: str, library: Path) -> bool:
 def _exec_path(package: Path) -> dict[Path, bytes]:
     """Return the files that a runtime's call can use."""
     found = package_files(package).items()
-    return {path: data for path, data in found if str(path.parent) in (".", *_EXEC_PATH)}
+    return {
+        path: data
+        for path, data in found
+        if path.parts[0] in (path.name, *_EXEC_PATH) or path.suffix == ".sh"
+    }
 
 
 def _refuses_a_bad_annotation(launcher: Launcher) -> bool:

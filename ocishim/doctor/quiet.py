@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from ..cpulist import Cpus
-from ..engines import tuned
 from ..node.host import Host
-from ..tuning import table
+from ..tuning import table, tuned
 from ..tuning.setting import NODE_WIDE, POWER, split_of
 from ..tuning.split import Split
 from .finding import NOTE, WARNING, Finding

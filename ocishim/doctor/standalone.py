@@ -5,16 +5,16 @@ from pathlib import Path
 
 from ..engines import docker, podman
 from ..errors import printable
-from ..inventory import route
 from ..inventory.dependents import named
 from ..launchers import launcher
 from ..node.host import Host
+from ..system import programs
 from .finding import ERROR, Finding
 
 
 def handlers(host: Host, runtimes: dict[str, str]) -> dict[str, Path]:
     """Return the runtimes that name a launcher."""
-    programs = {name: route.resolve(host, path) for name, path in runtimes.items()}
+    programs = {name: programs.resolve(host, path) for name, path in runtimes.items()}
     return {name: path for name, path in programs.items() if launcher.is_ours(path, host.sysroot)}
 
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from ..core import bundle
 from ..core.request import DEFINITIVE
-from ..core.sharing import Sharing
+from ..core.shared import Sharing
 from ..cpulist import render
 from ..errors import quoted
-from ..inventory import Inventory, busy, origin
+from ..inventory import Inventory, origin, shared
 from ..inventory.entry import Entry
 from ..inventory.rivals import fix
 from ..node import load, procfs
@@ -60,7 +60,7 @@ def on_shared_cpus(entry: Entry) -> Iterator[Finding]:
     # Format 2 widened the cpuset in config.json, and left no note if its hook failed.
     at_create = Sharing.from_line(bundle.orders_in(container.config).get("sharing", ""))
     added = (noted if noted.offer else at_create).added
-    pollers = busy.on_shared_cpus(container.host, container.cpuset_dir, container.pid, added)
+    pollers = shared.on_shared_cpus(container.host, container.cpuset_dir, container.pid, added)
     for one in sorted(pollers, key=lambda one: not one.task.is_realtime)[:1]:
         yield Finding(
             "busy-on-shared",

@@ -21,12 +21,12 @@ from typing import NamedTuple
 from ..core import request
 from ..core.quickjson import dig
 from ..errors import Refusal, quoted
-from ..launchers import atomic, tools
 from ..launchers import launcher as launchers
 from ..launchers.launcher import Launcher
 from ..node import files
-from . import daemons, storage, toml
-from .rewrite import Rewrite
+from ..system import atomic, daemons, programs
+from ..system.rewrite import Rewrite
+from . import storage, toml
 from .toml import Table
 
 DEFAULT_PATH = Path("/etc/crio/crio.conf")
@@ -126,7 +126,7 @@ class Config:
             allowed.append("devices.crio.io" if self.version >= (1, 35) else f"{_KEY}Devices")
         built_in: Table = {
             "allowed_annotations": allowed,
-            "monitor_env": ["PATH=" + ":".join(tools.SYSTEM_PATH)],
+            "monitor_env": ["PATH=" + ":".join(programs.SYSTEM_PATH)],
         }
         if self.built_in_name == "crun":
             built_in["container_min_memory"] = "500KiB"  # Without the key it is 12 MiB.
@@ -192,9 +192,9 @@ class Config:
 
 
 def installed_version() -> tuple[int, ...]:
-    for crio in tools.programs("crio", tools.user_path() + tools.SYSTEM_PATH)[:1]:
+    for crio in programs.find_all("crio", programs.user_path() + programs.SYSTEM_PATH)[:1]:
         with suppress(OSError, subprocess.SubprocessError):
-            if match := re.search(r"(\d+)\.(\d+)\.\d", tools.run([str(crio), "--version"])):
+            if match := re.search(r"(\d+)\.(\d+)\.\d", programs.run([str(crio), "--version"])):
                 return int(match[1]), int(match[2])
     return ()
 
@@ -266,6 +266,6 @@ def _monitor(config: Config) -> str:
         runtime.get("conmon"),
         *(one.get("monitor_path") for one in runtime["runtimes"].values()),
     ]
-    found = tools.programs("conmon", [os.path.dirname(PACKAGED_MONITOR), *tools.SYSTEM_PATH])
+    found = programs.find_all("conmon", [os.path.dirname(PACKAGED_MONITOR), *programs.SYSTEM_PATH])
     fitting = (str(path) for path in [*named, *found] if path and str(path).endswith("conmon"))
     return next(fitting, PACKAGED_MONITOR)

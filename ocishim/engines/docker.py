@@ -17,12 +17,11 @@ from pathlib import Path
 from ..core import jsontext
 from ..errors import Refusal, printable
 from ..launchers import launcher as launchers
-from ..launchers import tools
 from ..launchers.launcher import Launcher
 from ..node import files
-from . import daemons
+from ..system import daemons, programs
+from ..system.rewrite import BACKUP, Rewrite, text_of
 from .podman import Stored
-from .rewrite import BACKUP, Rewrite, text_of
 from .toml import Table
 
 DEFAULT_PATH = Path("/etc/docker/daemon.json")
@@ -155,7 +154,7 @@ def _without(text: str, name: str) -> str:
 
 def _validate(main: Path, old: str | None, new: str | None) -> None:
     """Have dockerd check the result. Before Docker 23 it can't, and rejects the flag."""
-    for dockerd in tools.programs("dockerd", tools.user_path() + tools.SYSTEM_PATH)[:1]:
+    for dockerd in programs.find_all("dockerd", programs.user_path() + programs.SYSTEM_PATH)[:1]:
         if (reason := _rejection(dockerd, new)) and not _rejection(dockerd, old):
             problem = f"dockerd would reject {main} ({printable(reason, 600)})"
             raise Refusal(problem, "make the change by hand")

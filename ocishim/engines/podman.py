@@ -20,8 +20,8 @@ from ..core.quickjson import dig
 from ..errors import Refusal
 from ..launchers.launcher import Launcher
 from ..node import files
+from ..system.rewrite import Rewrite, text_of
 from . import storage, toml
-from .rewrite import Rewrite, text_of
 from .toml import Table
 
 DEFAULT_PATH = Path("/etc/containers/containers.conf")

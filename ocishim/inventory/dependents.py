@@ -15,14 +15,15 @@ from pathlib import Path
 
 from ..core import quickjson
 from ..core.request import Pod
-from ..engines import crio, daemons, docker, podman, rewrite
+from ..engines import crio, docker, podman
 from ..engines.containerd import config, cri, distributions, place
 from ..engines.containerd.distributions import Setup
 from ..errors import Refusal, printable
 from ..launchers import launcher
-from ..launchers.tools import SYSTEM_PATH
 from ..node import files, procfs
 from ..node.host import Host
+from ..system import daemons, programs, rewrite
+from ..system.programs import SYSTEM_PATH
 from . import route
 
 RUNNING, STOPPED, HANDLER, UNREAD = "running", "stopped", "handler", "unread"
@@ -148,7 +149,7 @@ def _containerds() -> list[Setup]:
 
 def _of_containerd(setup: Setup) -> Iterator[Dependent]:
     def program(name: str) -> Path:
-        return route.resolve(Host(), name, [*route.SHIM_FOLDERS, *setup.programs, *SYSTEM_PATH])
+        return programs.resolve(Host(), name, [*route.SHIM_FOLDERS, *setup.bin_dirs, *SYSTEM_PATH])
 
     loaded = config.load(setup.main)
     texts = {file.path: file.text for file in loaded}
@@ -178,7 +179,7 @@ def _of_crio() -> Iterator[Dependent]:
         for name, table in one.runtime["runtimes"].items() if one else []:
             # For the others, such as Kata's, the path is that of a shim.
             if table.get("runtime_type") != "vm":
-                program = route.resolve(Host(), str(table.get("runtime_path") or name))
+                program = programs.resolve(Host(), str(table.get("runtime_path") or name))
                 yield Dependent(HANDLER, f"{whose} handler {printable(name)}", program, "crio")
 
 
@@ -201,7 +202,7 @@ def _by_name(
 ) -> Iterator[Dependent]:
     for name, path in runtimes.items():
         label = f"{whose} runtime {printable(name)}"
-        yield Dependent(HANDLER, label, route.resolve(Host(), path), engine, name)
+        yield Dependent(HANDLER, label, programs.resolve(Host(), path), engine, name)
     for one in containers:
-        program = route.resolve(Host(), runtimes.get(one.runtime, one.runtime))
+        program = programs.resolve(Host(), runtimes.get(one.runtime, one.runtime))
         yield Dependent(STOPPED, _label(one.id, one.name), program, engine, one.runtime, one.id)

@@ -16,10 +16,11 @@ from ..engines.containerd import distributions
 from ..errors import Refusal, printable, quoted
 from ..launchers import launcher
 from ..launchers.launcher import Launcher
-from ..launchers.tools import SYSTEM_PATH, programs, user_path
 from ..node import files, procfs
 from ..node.container import Container, default_root
 from ..node.host import Host
+from ..system import programs
+from ..system.programs import SYSTEM_PATH, find_all, user_path
 from . import route
 
 STAND_INS = tuple(runtimes.OLDEST)  # A launcher with such a name is found in the runtime's place.
@@ -36,7 +37,7 @@ def find_runtime(*searches: list[str]) -> str:
     """Return runc or else crun, from the first list of folders that has either."""
     for folders in (*searches, ["/usr/libexec/crio"]):
         for kind in runtimes.OLDEST:
-            for path in programs(kind, folders):
+            for path in find_all(kind, folders):
                 if not launcher.is_ours(path):
                     return str(path)
     raise Refusal("found no runc or crun", "install one, or name it with ocishim install --runtime")
@@ -45,8 +46,8 @@ def find_runtime(*searches: list[str]) -> str:
 def real_runtime(binary_name: str, folders: list[str]) -> Path:
     """Return the runtime that a handler's `BinaryName` leads to, behind any launcher."""
     name = binary_name or "runc"
-    found = [path for path in programs(name, folders + SYSTEM_PATH) if not launcher.is_ours(path)]
-    if not found and launcher.is_launcher(path := route.resolve(Host(), name)):
+    found = [path for path in find_all(name, folders + SYSTEM_PATH) if not launcher.is_ours(path)]
+    if not found and launcher.is_launcher(path := programs.resolve(Host(), name)):
         return Path(launcher.read(path).settings.runtime_path)
     return found[0] if found else Path(name)
 

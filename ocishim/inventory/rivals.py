@@ -4,12 +4,12 @@ from .. import heuristic
 from ..core.choice import WAITING
 from ..core.decide import USE_AUTO, Decision
 from ..core.facts import Facts
-from ..core.sharing import OWN_VARIABLE
+from ..core.shared import OWN_VARIABLE
 from ..cpulist import render
 from ..node.container import Container
 from ..node.procfs import Task
 from . import origin
-from .busy import LONGER_THAN_A_PROBE
+from .shared import LONGER_THAN_A_PROBE
 
 OWN_AFFINITY_FIX = (
     "Recreate it without execCPUAffinity. Under CRI-O, remove the handler's exec_cpu_affinity, "

@@ -8,15 +8,15 @@ from functools import lru_cache
 from pathlib import Path
 
 from ..core import runtimes
-from ..engines import daemons
 from ..engines.containerd import distributions
 from ..errors import Refusal, quoted
 from ..launchers import launcher
 from ..launchers.launcher import Launcher
-from ..launchers.tools import SYSTEM_PATH, absolute_folders
 from ..node import binary, files
 from ..node.container import Container
 from ..node.host import Host
+from ..system import daemons
+from ..system.programs import SYSTEM_PATH, absolute_folders, resolve
 
 _CONMON_ENGINES = {"cri-o": "CRI-O", "libpod": "Podman"}
 # containerd puts these first on its shims' PATH.
@@ -71,14 +71,6 @@ def of(container: Container) -> Route:
     return replace(route, fault=f"{words}, not through ocishim")
 
 
-def resolve(host: Host, name: str, folders: list[str] = SYSTEM_PATH) -> Path:
-    """Return the file that an engine runs for a name or path in its config."""
-    paths = [Path(host.sysroot + os.path.join(folder, name)) for folder in folders]
-    # A sosreport has lost the files' modes.
-    runnable = (p for p in paths if os.path.isfile(p) and (host.sysroot or os.access(p, os.X_OK)))
-    return next(runnable, paths[0])
-
-
 def called_by(host: Host, monitor: int, name: str) -> Path:
     """Return the file that a monitor finds on its PATH, where it looks at each call."""
     if name.startswith("/"):
@@ -86,7 +78,7 @@ def called_by(host: Host, monitor: int, name: str) -> Path:
     environ = host.text(f"/proc/{monitor}/environ").split("\0")
     path = next((one[5:] for one in environ if one.startswith("PATH=")), "")
     # Reading that takes CAP_SYS_PTRACE, which neither watch's unit nor its pod has.
-    usual = [*SHIM_FOLDERS, *distributions.programs(host.sysroot), *SYSTEM_PATH]
+    usual = [*SHIM_FOLDERS, *distributions.bin_dirs(host.sysroot), *SYSTEM_PATH]
     return resolve(host, name, absolute_folders(path) or usual)
 
 

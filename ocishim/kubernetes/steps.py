@@ -20,7 +20,6 @@ from ..doctor import launchers
 from ..doctor.finding import ERROR
 from ..engines.containerd import config, distributions, dump, k0s, place, plan
 from ..engines.containerd.change import Change
-from ..engines.rewrite import text_of
 from ..engines.toml import Table
 from ..errors import Refusal, printable
 from ..inventory import Inventory, discover
@@ -28,6 +27,7 @@ from ..inventory.dependents import named
 from ..launchers import launcher
 from ..node.host import Host
 from ..setup import command, lock, uninstall
+from ..system.rewrite import text_of
 from .cluster import Cluster
 from .daemon import Daemon
 from .turns import Turns
@@ -144,7 +144,7 @@ class Steps:
         if self._written and launcher.head(path) == self._written and not self._faults():
             _prune_pythons(launcher.read(path).settings.python)
         else:
-            runtime = discover.real_runtime(change.model_binary, change.setup.programs)
+            runtime = discover.real_runtime(change.model_binary, change.setup.bin_dirs)
             self.orders.write_launcher(runtime)
             self.say(f"installed {path} in front of {runtime}")
             if faults := self._faults(ERROR):

@@ -1,1 +1,1 @@
-"""A launcher as a file: its text, the programs that it calls, and how files are replaced."""
+"""A launcher as files: its script, the programs that it calls, and its copy of ocishim."""

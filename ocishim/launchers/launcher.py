@@ -21,7 +21,7 @@ RETIRED = b"# ocishim is uninstalled. This stays for the containers that were st
 FORMAT = 2
 # As dockerd writes for `runtimeArgs`, and `uninstall` for a launcher that is in use.
 _ONE_CALL = re.compile(rb'(?:#.*\n)+(?:exec )?(/[^\s;&|]+) [^\n;&|]*\$@"?\n*')
-TEMPLATE = Path(__file__).parent.parent / "shim/launcher.sh"
+TEMPLATE = Path(__file__).with_name("launcher.sh")
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,10 @@ import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from ..errors import Refusal
-from ..node import files
+from ..system.programs import run
 
-SYSTEM_PATH = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"]
 # Prints the files without which this Python would not start: its libraries and first modules.
 _LIST_OWN_FILES = """
 import sys
@@ -41,19 +39,6 @@ class Tools:
     python_files: list[str]
 
 
-def user_path() -> list[str]:
-    return absolute_folders(os.environ.get("PATH", ""))
-
-
-def absolute_folders(path: str) -> list[str]:
-    return [folder for folder in path.split(":") if folder.startswith("/")]
-
-
-def programs(name: str, folders: list[str]) -> list[Path]:
-    paths = (Path(folder, name) for folder in folders)
-    return [path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)]
-
-
 def choose_python(named: str | None) -> str:
     """The system's comes first: it outlives any venv and gets security updates."""
     base = os.path.realpath(sys.executable) if sys.executable else ""
@@ -75,11 +60,6 @@ def find(python: str, search: list[str]) -> Tools:
     watched = dict.fromkeys([command[0], python, *own_files])
     grep, head, stat, taskset = map(path, ("grep", "head", "stat", "taskset"))
     return Tools(_shell(), grep, head, stat, taskset, command, list(watched))
-
-
-def run(command: list[str]) -> str:
-    result = subprocess.run(command, input=b"", capture_output=True, check=True, timeout=300)
-    return files.decode(result.stdout)
 
 
 def _files_of(python_command: list[str]) -> list[str]:

@@ -43,11 +43,11 @@ def lines(container: Container, facts: Facts) -> dict[str, str]:
 
     found = {path: start + host.line(path, start) for path, start in starts.items()}
     if container.has_offer:
-        from ..core import sharing
-        from . import view
+        from ..core.shared import CHANGE_NOTE, NOTE
+        from .shared import view
 
         if view.is_stale(container):  # Or no exec would try to put that right.
             return {}
-        note = container.note_path(sharing.NOTE)
-        found |= {note: host.text(note), container.note_path(sharing.CHANGE_NOTE): ""}
+        note = container.note_path(NOTE)
+        found |= {note: host.text(note), container.note_path(CHANGE_NOTE): ""}
     return {} if "\n" in "".join([*found, *found.values()]) else found

@@ -17,7 +17,7 @@ from .host import Host
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ..core.sharing import Sharing
+    from ..core.shared import Sharing
 
 
 def default_root(kind: str, environ: dict[bytes, bytes]) -> str:
@@ -119,13 +119,16 @@ class Container:
 
     @property
     def has_offer(self) -> bool:
-        """A look at `sharing.NOTE` that spares all other containers an import."""
+        """A look at `shared.NOTE` that spares all other containers an import."""
         return files.exists(f"{self.state_dir}/ocishim.shared")
 
     def sharing(self) -> Sharing:
-        from ..core import sharing  # Only containers that ask for shared CPUs pay for it.
+        from ..core.shared import (
+            NOTE,
+            Sharing,
+        )  # Only containers that ask for shared CPUs pay for it.
 
-        return sharing.Sharing.from_line(self.host.text(self.note_path(sharing.NOTE)))
+        return Sharing.from_line(self.host.text(self.note_path(NOTE)))
 
     @property
     def is_pooled(self) -> bool:

@@ -62,8 +62,9 @@ def gather(
 
 
 def _read_offer(facts: Facts, container: Container, settings: Settings, has_tried: bool) -> None:
-    from ..core.unshared import Obstacle, Unshared  # Only needed until the offer is taken up.
-    from . import offer, workload
+    from ..core.shared import Obstacle, Unshared  # Only needed until the offer is taken up.
+    from . import workload
+    from .shared import offer
 
     if facts.request.choice == "auto":
         facts.has_workload = workload.runs(container, facts.destination.cpus)

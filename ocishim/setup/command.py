@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from ..inventory import dependents
-from ..launchers import atomic, tools
+from ..system import atomic, programs
 
 
 def path_of(launcher: Path) -> Path:
@@ -14,9 +14,9 @@ def path_of(launcher: Path) -> Path:
 def link(launcher: Path, folder: Path) -> bool:
     """Put the command in `folder`, unless the system has one. Returns whether it is on PATH."""
     place = folder / "ocishim"
-    if str(folder) not in [*tools.SYSTEM_PATH, *tools.user_path()]:
+    if str(folder) not in [*programs.SYSTEM_PATH, *programs.user_path()]:
         return False
-    found = tools.programs("ocishim", [*tools.SYSTEM_PATH, str(folder)])
+    found = programs.find_all("ocishim", [*programs.SYSTEM_PATH, str(folder)])
     has_other = not all(map(_is_ours, found))
     if _is_ours(place) and has_other:
         # An engine may have been given this very path.

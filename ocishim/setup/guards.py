@@ -11,12 +11,13 @@ from ..engines import crio, docker, podman
 from ..engines.containerd import config, cri
 from ..engines.containerd.change import Change
 from ..errors import Refusal, printable
-from ..inventory import Inventory, dependents, route
+from ..inventory import Inventory, dependents
 from ..inventory.dependents import RUNNING, named
 from ..inventory.entry import Entry
 from ..launchers import launcher
 from ..launchers.launcher import Launcher
 from ..node.host import Host
+from ..system import programs
 
 _AFTERWARDS = "run this again when they have been deleted"
 
@@ -68,7 +69,7 @@ def pods_of_containerd(change: Change, name: str) -> list[str]:
     except OSError:
         # It is stopped, and its shims run on. Which handler a shim came from is unknown.
         tables = config.handlers(config.merged(change.before))
-        program = route.resolve(Host(), config.binary(tables.get(name, {})) or name)
+        program = programs.resolve(Host(), config.binary(tables.get(name, {})) or name)
         users = (one for one in dependents.of_program(program) if one.state == RUNNING)
         return [one.label for one in users if one.label.startswith("pod ")]
 

@@ -24,10 +24,11 @@ from ..core.settings import DEFAULT_SOURCES, Settings
 from ..engines.containerd import distributions
 from ..errors import Refusal, quoted
 from ..inventory import discover
-from ..launchers import atomic, launcher, tools
+from ..launchers import launcher, library, tools
 from ..launchers.launcher import Launcher
 from ..node import binary, files
-from . import command, guards, library
+from ..system import atomic, programs
+from . import command, guards
 
 _OPTIONS = (
     *("runtime", "python", "isolated_from", "isolated", "housekeeping", "shared_cpus"),
@@ -37,11 +38,11 @@ _OPTIONS = (
 
 def settings_for_runtime(name: str | None) -> Settings:
     """Return the default settings of a launcher for this runtime, or for the one on PATH."""
-    search = distributions.programs(), tools.user_path(), tools.SYSTEM_PATH
+    search = distributions.bin_dirs(), programs.user_path(), programs.SYSTEM_PATH
     if name is None:
         name = discover.find_runtime(*search)
     elif "/" not in name:
-        found = tools.programs(name, [folder for folders in search for folder in folders])
+        found = programs.find_all(name, [folder for folders in search for folder in folders])
         name = str(min(found, key=launcher.is_ours, default=name))
     # Links are kept, so that the runtime can be upgraded by repointing one.
     path = Path(os.path.abspath(name))
@@ -77,7 +78,7 @@ def prepare(settings: Settings, prefix: Path, name: str, python: str | None) -> 
 
 def write(new: Launcher) -> Launcher:
     path, folder, python = new.path, Path(new.library), new.settings.python
-    text = launcher.render(new, tools.find(python, tools.user_path()))
+    text = launcher.render(new, tools.find(python, programs.user_path()))
     os.umask(0o022)  # A rootless engine must be able to read all of it.
     path.parent.mkdir(parents=True, exist_ok=True)
     atomic.clear_drafts(path.parent, folder.parent)

@@ -8,8 +8,9 @@ from pathlib import Path
 from ..errors import Refusal
 from ..inventory import dependents
 from ..inventory.dependents import Dependent
-from ..launchers import atomic, launcher
+from ..launchers import launcher
 from ..node import files
+from ..system import atomic
 from . import command, install, unshare
 
 

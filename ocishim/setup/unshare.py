@@ -7,7 +7,7 @@ before Linux 6.2 even an update to the same list would cost their threads their 
 from contextlib import suppress
 from pathlib import Path
 
-from ..core.unshared import Obstacle
+from ..core.shared import Obstacle
 from ..cpulist import NO_CPUS
 from ..inventory import Inventory
 from ..launchers import launcher
@@ -16,7 +16,7 @@ from ..node import gather
 from ..node.container import Container
 from ..node.host import Host
 from ..shim.notes import Notes
-from ..shim.shared import PATIENCE, SharedCpus
+from ..shim.shared.cpus import PATIENCE, SharedCpus
 
 
 def containers_of(path: Path) -> None:

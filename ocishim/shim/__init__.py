@@ -1,1 +1,1 @@
-"""Runs in the runtime's place. launcher.sh comes first, then main.py."""
+"""Runs in the runtime's place. launchers/launcher.sh comes first, then main.py."""

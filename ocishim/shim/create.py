@@ -10,7 +10,7 @@ from ..core.creation import Creation
 from ..core.quickjson import dig
 from ..core.request import BadAnnotation, Request, is_pooled, pod_has_transition, read_request
 from ..core.settings import Settings
-from ..core.sharing import HOOK_ORDERS
+from ..core.shared import HOOK_ORDERS
 from ..cpulist import NO_CPUS, Cpus, render
 from ..node import binary, child, files, gather, newcgroup
 from ..node.host import CGROUP_DIR, Host
@@ -18,7 +18,9 @@ from . import log
 from .invocation import Invocation
 
 S_IFMT, S_IFREG = 0o170000, 0o100000
-_RUN_HOOK = "import sys; sys.path.insert(0, sys.argv[1]); import ocishim.shim.hook as h; h.main()"
+_RUN_HOOK = (
+    "import sys; sys.path.insert(0, sys.argv[1]); import ocishim.shim.shared.hook as h; h.main()"
+)
 
 
 def prepare(invocation: Invocation, settings: Settings, state_dir: str) -> None:

@@ -55,7 +55,7 @@ def serve(
             if call.verb == "exec":
                 _place(invocation, container, settings, notes)
             elif call.verb in ("update", "checkpoint"):
-                from . import update
+                from .shared import update
 
                 update.prepare(invocation, container, settings, notes)
     except BadAnnotation as error:
@@ -77,7 +77,7 @@ def serve(
 def _place(invocation: Invocation, container: Container, settings: Settings, notes: Notes) -> None:
     """Prepare `invocation` so that the exec lands where it should."""
     if container.has_offer:
-        from . import widen
+        from .shared import widen
 
         widen.put_right(container, settings)
     identity = cache.identify_runtime(notes, settings)
@@ -93,7 +93,7 @@ def _place(invocation: Invocation, container: Container, settings: Settings, not
 
     decision = decide(facts := look())
     if decision.adds:
-        from . import widen
+        from .shared import widen
 
         widen.take_up_offer(container, settings, is_still_due=lambda: bool(decide(look()).adds))
         decision = decide(facts := look(has_tried=True))

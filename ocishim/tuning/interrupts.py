@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from .. import cpulist
 from ..cpulist import NO_CPUS, Cpus, render
-from ..engines import tuned
 from ..errors import printable
 from ..node import procfs
 from ..node.host import CPU_DIR, Host
+from . import tuned
 from .setting import NAMED, RESTART, Difference, Mask, ProfileLine, Setting, from_hex, to_hex
 from .split import Split
 

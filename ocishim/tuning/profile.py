@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from ..core import bootline
 from ..cpulist import render
-from ..engines import tuned
 from ..node.host import Host
+from . import tuned
 from .split import Split
 from .table import SETTINGS
 

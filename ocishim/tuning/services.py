@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ..cpulist import render
-from ..engines import kubelet, tuned
 from ..node import procfs
 from ..node.host import Host
+from . import kubelet, tuned
 from .setting import BOOT, RESTART, Difference, Setting
 from .split import Split
 

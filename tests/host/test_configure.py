@@ -222,7 +222,11 @@ def test_on_the_oldest_python(node):
     for command in cli.COMMANDS:
         run(OLDEST_PYTHON, "-B", "-m", "ocishim", command, "--help", cwd=CHECKOUT)
     run(
-        OLDEST_PYTHON, "-B", "-c", "import ocishim.cli.installer, ocishim.shim.rescue", cwd=CHECKOUT
+        OLDEST_PYTHON,
+        "-B",
+        "-c",
+        "import ocishim.kubernetes.main, ocishim.shim.rescue",
+        cwd=CHECKOUT,
     )
 
 

@@ -14,16 +14,7 @@ import pytest
 from ..support.bed import ocishim, run
 from ..support.parts import CHECKOUT, PYTHON, wait_for
 from ..support.stubs import script
-from ..support.wholenode import (
-    CONFIGS,
-    LAUNCHER,
-    Containerd,
-    Crio,
-    Docker,
-    Podman,
-    snapshot,
-    write,
-)
+from ..support.wholenode import CONFIGS, LAUNCHER, Containerd, Crio, Docker, Podman, snapshot, write
 
 OURS = ("/usr/local/bin", "/usr/local/lib")
 ENGINES = {"containerd": Containerd, "crio": Crio, "docker": Docker, "podman": Podman}

@@ -191,7 +191,7 @@ def laid_out(tmp_path, bed, name, version, text):
     distribution = distributions.ALL[name]
     node = Node(Path(f"{tmp_path}{distribution.config}"), version, bed.launcher("old-runc"))
     node.main.write_text(text)
-    (programs := Path(f"{tmp_path}{distribution.programs[0]}")).mkdir(parents=True)
+    (programs := Path(f"{tmp_path}{distribution.bin_dirs[0]}")).mkdir(parents=True)
     (programs / "containerd").symlink_to(node.containerd)
     (units := tmp_path / "etc/systemd/system").mkdir(parents=True)
     (units / f"{distribution.units[-1]}.service").touch()

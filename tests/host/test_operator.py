@@ -173,7 +173,7 @@ def test_verify_has_no_verdict_before_start_or_from_another_pid_namespace(bed, r
 
 def test_an_edit_that_no_exec_loads_makes_no_launcher_stale(bed, tmp_path):
     shutil.copytree(CHECKOUT / "ocishim", tmp_path / "ocishim")
-    for name, is_stale in (("noise/watch/who.py", False), ("core/decide.py", True)):
+    for name, is_stale in (("watch/who.py", False), ("core/decide.py", True)):
         with open(tmp_path / "ocishim" / name, "a") as file:
             file.write("# An edit.\n")
         args = ("doctor", "--json", "--launcher", bed.launcher("old-runc"))

@@ -234,7 +234,7 @@ def test_a_failure_of_ours_fails_no_call_and_hides_nothing(bed, runtime, tmp_pat
             ["mount", "--bind", "-o", "ro", *[box.bundle / "config.json"] * 2], check=True
         )
     else:
-        pattern = "*shim.hook*" if "hook" in fault else "*"
+        pattern = "*shared.hook*" if "hook" in fault else "*"
         script(python, f'case "$*" in {pattern}) echo oops; exit 1; esac; exec {PYTHON} "$@"')
     try:
         box.start()

@@ -155,7 +155,7 @@ def test_a_cpuset_that_has_become_exclusive_gives_the_offer_back(bed, tmp_path):
 
 def test_old_runcs_init_gets_its_mask_back_without_python(bed, tmp_path):
     python = script(
-        tmp_path / "python", f'case "$*" in *shim.hook*) exit 1; esac; exec {PYTHON} "$@"'
+        tmp_path / "python", f'case "$*" in *shared.hook*) exit 1; esac; exec {PYTHON} "$@"'
     )
     options = ("--python", str(python))
     with bed.container("old-runc", "0-1", "definitive", options=options) as box:

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from ocishim.node import procfs
-from ocishim.noise.watch import ledger, server
+from ocishim.watch import ledger, server
 
 from ..conftest import require
 from ..support.bed import confinement, in_pod, ocishim, run

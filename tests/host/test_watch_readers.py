@@ -12,9 +12,8 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
-from ocishim.cli import output
 from ocishim.node import procfs
-from ocishim.noise.watch import server
+from ocishim.watch import output, server
 
 from ..conftest import require
 from ..support.bed import in_pod, ocishim, polling, run

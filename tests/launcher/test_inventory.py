@@ -16,9 +16,9 @@ from ocishim import cpulist
 from ocishim.inventory import Inventory
 from ocishim.launchers.launcher import RETIRED
 from ocishim.node.host import Host
-from ocishim.noise.watch.commands import Command
-from ocishim.noise.watch.containers import Containers
-from ocishim.noise.watch.lineage import Lineage
+from ocishim.watch.commands import Command
+from ocishim.watch.containers import Containers
+from ocishim.watch.lineage import Lineage
 
 from ..support.bed import run
 from ..support.stubs import script

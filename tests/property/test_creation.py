@@ -6,7 +6,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from ocishim import cpulist
-from ocishim.core import bundle, creation, resize
+from ocishim.core import bundle, creation, shared_masks
 from ocishim.core.load import Load
 from ocishim.core.request import Request
 from ocishim.heuristic import CHOICES, eligible_cpus
@@ -115,14 +115,14 @@ own_lists = st.frozensets(st.sampled_from(sorted(ISOLATED)), min_size=1)
 def after_an_update(old, new, asked, remembers):
     kept = OFFER if new <= ISOLATED else frozenset()
     thread = Thread(asked, old | OFFER, remembers)
-    change = resize.Change(cpuset=old | OFFER, old=OFFER, new=kept, masks={}, unpinned=old)
-    if remembers and (spare := resize.spare_cpu(change, new, EVERY - ISOLATED)):
+    change = shared_masks.Change(cpuset=old | OFFER, old=OFFER, new=kept, masks={}, unpinned=old)
+    if remembers and (spare := shared_masks.spare_cpu(change, new, EVERY - ISOLATED)):
         thread.resize(change.cpuset | spare)
         change.unpinned |= spare
     before = thread.mask
     thread.resize(change.cpuset)
     thread.resize(new | kept)
-    thread.pin(resize.mask_after(change, before, thread.mask, new | kept, EVERY))
+    thread.pin(shared_masks.mask_after(change, before, thread.mask, new | kept, EVERY))
     return thread.mask
 
 

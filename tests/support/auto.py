@@ -13,15 +13,7 @@ from ocishim.node import cgroup, procfs
 from ocishim.node.host import Host
 
 from . import spinner, tracer, workloads
-from .bed import (
-    cgroup_of,
-    cpuset_root,
-    mask_of_pid,
-    ocishim,
-    privileged,
-    run,
-    with_cgroups,
-)
+from .bed import cgroup_of, cpuset_root, mask_of_pid, ocishim, privileged, run, with_cgroups
 from .busy import cpus_used, follow
 from .parts import CACHE, RUNTIMES, wait_for
 from .scenes import execs_beside_loops, spinning

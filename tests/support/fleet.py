@@ -35,7 +35,7 @@ old=$(cat {dir}/pid) && kill "$old"
 while [ "$(cat {dir}/pid)" = "$old" ]; do sleep 0.05; done
 sleep 1 && echo "{name} ends" >>{log}"""
 _CONFIG = 'version = 2\ndisabled_plugins = ["io.containerd.internal.v1.opt"]\n'
-_MAIN = "import sys; from ocishim.cli.installer import main; main(*sys.argv[1:])"
+_MAIN = "import sys; from ocishim.kubernetes.main import main; main(*sys.argv[1:])"
 _PATH = "/usr/local/bin:/usr/sbin:/usr/bin"
 
 

@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ocishim.noise.watch.events import INSIDE_CALLS, OF_CAUSES, OF_CPUS, OF_LIVES
+from ocishim.watch.events import INSIDE_CALLS, OF_CAUSES, OF_CPUS, OF_LIVES
 
 from . import arm64, scenes
 from .bed import run

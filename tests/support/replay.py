@@ -11,12 +11,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ocishim.cli.output import Output
-from ocishim.cli.watchlog import Log
+from ocishim import watch
 from ocishim.node import procfs
-from ocishim.noise import feed, watch
-from ocishim.noise.watch import metrics
-from ocishim.noise.watch.scope import Selection
+from ocishim.trace import feed
+from ocishim.watch import metrics
+from ocishim.watch.log import Log
+from ocishim.watch.output import Output
+from ocishim.watch.scope import Selection
 
 CPUS = 256
 

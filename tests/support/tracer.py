@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ocishim.noise import tracefs
+from ocishim.trace import tracefs
 
 EVENTS = (
     "sched_switch",

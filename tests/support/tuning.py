@@ -10,8 +10,8 @@ from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ocishim.engines import tuned
 from ocishim.node.host import Host
+from ocishim.tuning import tuned
 
 from .bed import in_pod, mask_of_pid, ocishim, polling, run
 from .parts import TUNED, wait_for

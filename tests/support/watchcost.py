@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 
 from ocishim.node import procfs
-from ocishim.noise.watch.checkup import EVERY_SECONDS
+from ocishim.watch.checkup import EVERY_SECONDS
 
 from . import nudge
 from .bed import polling, run

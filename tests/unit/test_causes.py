@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ocishim.noise.feed import LOST
-from ocishim.noise.watch import events, gaps, verdict, who, wording
-from ocishim.noise.watch.causes import Causes, Names
-from ocishim.noise.watch.ledger import Ledger
-from ocishim.noise.watch.who import Label, Sender, Who
+from ocishim.trace.feed import LOST
+from ocishim.watch import events, gaps, verdict, who, wording
+from ocishim.watch.causes import Causes, Names
+from ocishim.watch.ledger import Ledger
+from ocishim.watch.who import Label, Sender, Who
 
 CPU, OTHER = 3, 0
 OWNER, AGENT, WORKER, STOPPER = 10, 20, 30, 40

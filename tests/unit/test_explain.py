@@ -4,8 +4,8 @@ import re
 import pytest
 
 from ocishim import cli
-from ocishim.cli import cpumap
 from ocishim.node.host import Host
+from ocishim.system import cpumap
 
 from ..support.bed import ocishim
 from ..support.sysroot import Sysroot

@@ -6,11 +6,12 @@ import posix
 
 import pytest
 
-from ocishim.core.sharing import HOOK_ORDERS
-from ocishim.node import mount, procfs
-from ocishim.node.cpuset import Cpuset
+from ocishim.core.shared import HOOK_ORDERS
+from ocishim.node import procfs
 from ocishim.node.host import Host
-from ocishim.shim import hook
+from ocishim.node.shared import mount
+from ocishim.node.shared.cpuset import Cpuset
+from ocishim.shim.shared import hook
 
 from ..support.sysroot import Sysroot
 

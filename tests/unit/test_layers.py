@@ -7,8 +7,8 @@ import pytest
 
 from ..support.parts import CHECKOUT
 
-LAYERS = ["core", "node", "shim", "launchers", "engines", "tuning", "inventory", "setup"]
-LAYERS += ["doctor", "noise", "kubernetes", "cli"]
+LAYERS = ["core", "node", "shim", "system", "launchers", "engines", "tuning", "inventory"]
+LAYERS += ["setup", "doctor", "trace", "verify", "watch", "cli", "kubernetes"]
 # Built into Python, or small C modules. Each of the rest costs a probe milliseconds.
 LEAN = {"__future__", "_ctypes", "_json", "_signal", "posix", "sys", "time"}
 LEAN |= {"fcntl", "mmap", "select"}

@@ -4,16 +4,16 @@ import json
 
 import pytest
 
-from ocishim.cli import configuretuned
+from ocishim.cli import configure_tuned
 from ocishim.core import bundle
-from ocishim.core.resize import Change
-from ocishim.core.sharing import Sharing
-from ocishim.core.unshared import CAUSES
-from ocishim.engines import crio, tuned
+from ocishim.core.shared import CAUSES, Sharing
+from ocishim.core.shared_masks import Change
+from ocishim.engines import crio
 from ocishim.engines.containerd import edit
 from ocishim.launchers import launcher
 from ocishim.node.host import Host
 from ocishim.shim import record
+from ocishim.tuning import tuned
 
 LAUNCHER_1 = (
     "#!/bin/sh -p\n"
@@ -160,6 +160,6 @@ def test_our_profile_for_tuned(tmp_path):
         "\n[main]\ninclude=site,powersave\n"
     )
     host = Host(str(tmp_path))
-    assert [change.path for change in configuretuned.removal(host)] == [path]
+    assert [change.path for change in configure_tuned.removal(host)] == [path]
     (tmp_path / "etc/tuned/active_profile").write_text("ocishim\n")
     assert tuned.base(Host(str(tmp_path))) == ["site", "powersave"]

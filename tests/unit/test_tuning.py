@@ -5,9 +5,8 @@ import re
 
 import pytest
 
-from ocishim.engines import tuned
 from ocishim.node.host import Host
-from ocishim.tuning import table
+from ocishim.tuning import table, tuned
 
 from ..support.bed import ocishim, run
 from ..support.sysroot import Sysroot

@@ -1,8 +1,7 @@
 from ocishim.node.procfs import Task
-from ocishim.noise import tracer
-from ocishim.noise.feed import LOST
-from ocishim.noise.probe import Probe
-from ocishim.noise.verify import judge
+from ocishim.trace.feed import LOST
+from ocishim.verify import judge, tracer
+from ocishim.verify.probe import Probe
 
 from ..support import tracer as witness
 

@@ -7,15 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ocishim.cli.cpumap import CpuMap
-from ocishim.cli.watchtable import Picture
-from ocishim.noise import feed, ring
-from ocishim.noise.watch import ledger, metrics, who
-from ocishim.noise.watch.commands import Command
-from ocishim.noise.watch.gaps import Gaps, Histogram
-from ocishim.noise.watch.ledger import Ledger, Sum, Wait
-from ocishim.noise.watch.lineage import Call
-from ocishim.noise.watch.who import Label, Who
+from ocishim.system.cpumap import CpuMap
+from ocishim.trace import feed, ring
+from ocishim.watch import ledger, metrics, who
+from ocishim.watch.commands import Command
+from ocishim.watch.gaps import Gaps, Histogram
+from ocishim.watch.ledger import Ledger, Sum, Wait
+from ocishim.watch.lineage import Call
+from ocishim.watch.table import Picture
+from ocishim.watch.who import Label, Who
 
 FORMAT = """name: e
 ID: 7

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...errors import Refusal
-from .. import rewrite
-from ..rewrite import BACKUP, Rewrite, text_of
+from ...system import rewrite
+from ...system.rewrite import BACKUP, Rewrite, text_of
 from ..toml import Table
 from . import config, dump, edit
 from .config import File

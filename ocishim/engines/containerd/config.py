@@ -13,9 +13,9 @@ from typing import Any, Optional
 
 from ...core.quickjson import dig
 from ...errors import Refusal
-from ...launchers import atomic
+from ...system import atomic
+from ...system.rewrite import text_of
 from .. import toml
-from ..rewrite import text_of
 from ..toml import Key, Table
 
 # The CRI plugin's name in config versions 1, 2, and 3 and later.

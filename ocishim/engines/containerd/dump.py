@@ -11,7 +11,8 @@ from pathlib import Path
 from ...core.quickjson import dig
 from ...errors import Refusal, printable
 from ...node import files
-from .. import daemons, toml
+from ...system import daemons
+from .. import toml
 from ..toml import Table
 from . import config
 from .config import File

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..rewrite import text_of
+from ...system.rewrite import text_of
 from . import config, edit
 from .distributions import K0S, Setup
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from ...core.quickjson import dig
 from ...errors import Refusal, quoted
 from ...launchers import launcher as launchers
-from .. import rewrite
-from ..rewrite import Rewrite, text_of
+from ...system import rewrite
+from ...system.rewrite import Rewrite, text_of
 from ..toml import Key, Table
 from . import config, cri, dump, edit, k0s, place
 from .change import Change

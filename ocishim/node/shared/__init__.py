@@ -1,0 +1,1 @@
+"""A cpuset that has or may get shared CPUs, and the view that hides those from its container."""

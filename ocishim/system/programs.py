@@ -1,0 +1,43 @@
+"""Finds and runs the system's programs."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from pathlib import Path
+
+from ..node import files
+from ..node.host import Host
+
+SYSTEM_PATH = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"]
+
+
+def user_path() -> list[str]:
+    return absolute_folders(os.environ.get("PATH", ""))
+
+
+def absolute_folders(path: str) -> list[str]:
+    return [folder for folder in path.split(":") if folder.startswith("/")]
+
+
+def find_all(name: str, folders: list[str]) -> list[Path]:
+    paths = (Path(folder, name) for folder in folders)
+    return [path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)]
+
+
+def find(name: str) -> str:
+    """Return the one that the user's shell would run, or else the system's; or nothing."""
+    return next(map(str, find_all(name, user_path() + SYSTEM_PATH)), "")
+
+
+def resolve(host: Host, name: str, folders: list[str] = SYSTEM_PATH) -> Path:
+    """Return the file that an engine runs for a name or path in its config."""
+    paths = [Path(host.sysroot + os.path.join(folder, name)) for folder in folders]
+    # A sosreport has lost the files' modes.
+    runnable = (p for p in paths if os.path.isfile(p) and (host.sysroot or os.access(p, os.X_OK)))
+    return next(runnable, paths[0])
+
+
+def run(command: list[str]) -> str:
+    result = subprocess.run(command, input=b"", capture_output=True, check=True, timeout=300)
+    return files.decode(result.stdout)

@@ -1,0 +1,1 @@
+"""The kernel's tracer: private instances of tracefs, and the decoder of their buffers."""

@@ -1,0 +1,159 @@
+"""The fix for an intruder or a hang, as it fits this node now."""
+
+from __future__ import annotations
+
+import re
+import time
+
+from ..core.request import EXEC_CPUS
+from ..cpulist import render
+from ..node import cgroup
+from ..node.host import Host
+from ..tuning import interrupts, table
+from ..tuning.setting import Setting, split_of
+from ..tuning.split import Split
+from . import Watch, tick, wording
+from .who import IDLE, KTHREAD, OTHERS, OWN, TASK, Sender, Who
+
+_FRESH_SECONDS = 5
+_OF_TASKS = {
+    "exec": f"Give the pod a transition and {EXEC_CPUS}: idle or shared, unless ocishim list "
+    "shows that; then see ocishim doctor.",
+    "runtime": "Give the pod a transition, and keep the engine on housekeeping CPUs.",
+    "unknown": "Its birth was lost in a flood, and it had gone before it could be read.",
+}
+_BY_SENDER = {"khugepaged": table.HUGE_PAGES, "ksmd": table.PAGE_MERGING}
+_BY_FUNCTION: dict[str, Setting] = {
+    "vmstat_update": table.STAT_INTERVAL,
+    "watchdog_timer_fn": table.WATCHDOG,
+    "mce_timer_fn": table.CORRECTED_ERRORS,
+    "rps_trigger_softirq": table.PACKET_STEERING,
+}
+_BY_REASON = {tick.NOT_NOHZ_FULL: table.TICK, tick.CLOCK_UNSTABLE: table.CLOCK}
+
+
+class Advice:
+    def __init__(self, watch: Watch) -> None:
+        self._watch, self._host = watch, Host()
+        self._fixes: dict[str, str] = {}
+        self._interrupts: list[interrupts.Interrupt] | None = None
+        self._read_at = 0.0
+
+    @property
+    def _split(self) -> Split:
+        return split_of(self._host, self._watch.scope.isolated)
+
+    def cause(self, who: Who, sender: Sender | None) -> str:
+        tracers = self._watch.tracers
+        sees_names = not tracers.symbols.are_hidden
+        return wording.cause(who, sender, sees_calls=tracers.sees_calls, sees_names=sees_names)
+
+    def fix(self, cpu: int, who: Who, pid: int, sender: Sender | None) -> str:
+        """Return nothing if none is known, or the known one is in force already."""
+        if time.monotonic() > self._read_at + _FRESH_SECONDS:
+            self._host, self._fixes, self._interrupts = Host(), {}, None
+            self._read_at = time.monotonic()
+        if who.kind == OWN or who.name == OTHERS:
+            return ""
+        if who.kind == TASK:
+            return _OF_TASKS.get(who.source) or self._keep_away(
+                cpu, Sender(who.name, pid, who.label, who.unit)
+            )
+        if who == IDLE:
+            return self._drop_quota(cpu) or table.RELIEF.end_throttling(self._host, cpu)
+        if sender and sender.work:
+            who = who._replace(function=sender.work, reason="")
+        if sender and sender.is_kernel and sender.name in _BY_SENDER:
+            return self._set(_BY_SENDER[sender.name])
+        if setting := _BY_FUNCTION.get(who.function) or _BY_REASON.get(who.reason):
+            return self._set(setting)
+        if who.reason == tick.SCHED:
+            is_task = sender and not sender.is_kernel
+            return self._keep_away(cpu, sender) if sender and is_task else self._drop_quota(cpu)
+        return self._of_request(cpu, who, sender) or self._of_source(who, pid)
+
+    def fix_hang(self, cpu: int, who: Who, pid: int) -> str:
+        """A thread that belongs to one CPU can't be moved, so the loop there must give way."""
+        if who.kind != KTHREAD:
+            return self.fix(cpu, who, pid, None)
+        return table.RELIEF.turn_on(Host(), cpu)
+
+    def _set(self, setting: Setting) -> str:
+        if setting.id not in self._fixes:
+            difference = setting.check(self._host, self._split)
+            price = f" {setting.why}" if setting.option else ""
+            self._fixes[setting.id] = difference.fix + price if difference else ""
+        return self._fixes[setting.id]
+
+    def _keep_away(self, cpu: int, task: Sender) -> str:
+        """A cpuset also holds a task that sets its own mask."""
+        if task.label.id:
+            owner = self._watch.containers.owners.get(cpu)
+            if owner and owner.label == task.label:
+                return _OF_TASKS["exec"]
+            policy = self._set(table.KUBELET_POLICY) if task.label.pod else ""
+            return policy or f"Give that container a cpuset without CPU {cpu}."
+        cpus = render(self._split.housekeeping)
+        if self._host.is_unified and re.fullmatch(r"\w[\w@.:-]*", task.unit, re.ASCII):
+            fix = f"Run `systemctl set-property {task.unit} AllowedCPUs={cpus}`."
+        else:
+            fix = (
+                f"Start it in a cpuset of CPU {cpus}. For now, `taskset -apc {cpus} {task.pid}` "
+                "moves it until it sets its own mask."
+            )
+        for_all = self._set(table.SYSTEMD)
+        return f"{fix} For all services: {for_all}" if for_all else fix
+
+    def _of_request(self, cpu: int, who: Who, sender: Sender | None) -> str:
+        name = sender.name if sender else "the reader"
+        if who.function in wording.MSR_READS and self._host.has(file := f"/dev/cpu/{cpu}/msr"):
+            return (
+                f"Set {name} to leave out CPU {render(self._split.isolated)}; or run `rm {file}`, "
+                f"which lasts until the next boot, and restart {name}."
+            )
+        if who.function == "refresh_vm_stats" and sender and sender.label.id:
+            return f"Set {name} to leave that file alone, or run it as a user other than root."
+        if who.function == "refresh_vm_stats":
+            return (
+                f"Set {name} to leave that file alone, or hide it until the next boot: "
+                "`mount --bind /dev/null /proc/sys/vm/stat_refresh`."
+            )
+        if who.reason == tick.PERF_EVENTS or who.function == "remote_function":
+            return f"Keep perf's events to CPU {render(self._split.housekeeping)}, as with perf -C."
+        return ""
+
+    def _of_source(self, who: Who, pid: int) -> str:
+        if who.source in ("device", "irq-thread"):
+            return self._move_interrupt(who)
+        if who.source == "rcu" and who.name.startswith("rcuo"):
+            return f"Run `taskset -pc {render(self._split.housekeeping)} {pid}`."
+        if who.source == "rcu" or who.function == "rcu_core":
+            return self._set(table.TICK)  # nohz_full implies rcu_nocbs.
+        if who.source == "migration" or who.function in ("sched_balance_softirq", "nohz_csd_func"):
+            return self._set(table.DOMAINS)
+        if who.name.startswith("kworker/u"):
+            return self._set(table.WORKQUEUES)
+        if who.source == "ksoftirqd" or who.function == "net_rx_action":
+            return self._set(table.PACKET_STEERING) or self._set(table.IRQ_AFFINITIES)
+        return ""
+
+    def _move_interrupt(self, who: Who) -> str:
+        if self._interrupts is None:
+            self._interrupts = list(interrupts.read(self._host))
+        split, thread = self._split, re.match(r"irq/(\d+)-", who.name)
+        name = "".join(who.name.split()[-1:])
+        named = [
+            one
+            for one in self._interrupts
+            if (one.number == thread[1] if thread else one.name == name)
+            and one.allowed & split.isolated
+        ]
+        if movable := [one for one in named if not one.is_managed]:
+            return f"{interrupts.move(movable, split)} {self._set(table.IRQBALANCE)}".strip()
+        return self._set(table.MANAGED_IRQS) if named else ""
+
+    def _drop_quota(self, cpu: int) -> str:
+        owner = self._watch.containers.owners.get(cpu)
+        if not owner or not cgroup.with_quota(self._host, owner.cpu_dir):
+            return ""
+        return f"Drop the CPU quota of {owner.label}; its cpuset is limit enough."

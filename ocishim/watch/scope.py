@@ -1,0 +1,47 @@
+"""What a watch covers. An install or a new partition may change that while it runs."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..core import runtimes
+from ..cpulist import NO_CPUS, Cpus
+from ..inventory import Inventory
+from ..node import procfs
+from ..node.host import Host
+
+
+@dataclass(frozen=True)
+class Scope:
+    isolated: Cpus
+    housekeeping: Cpus
+    programs: frozenset[str]  # Patterns for the file name of a runtime, or of a stand-in.
+    launchers: frozenset[tuple[Path, str]]  # Each with its key, which changes with its options.
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What the user's options have chosen to watch."""
+
+    launcher: Path | None = None
+    root: str | None = None
+    isolated: Cpus = NO_CPUS
+    isolated_from: tuple[str, ...] | None = None
+
+    def inventory(self) -> Inventory:
+        return Inventory(Host(), self.root, self.launcher, self.isolated_from)
+
+    def scope(self) -> Scope:
+        node = self.inventory()
+        host, sources = node.host, node.sources(node.installed)
+        isolated = self.isolated or NO_CPUS.union(*(source.cpus for source in sources))
+        # With strict-cpu-reservation no pod has a housekeeping CPU. The ordinary ones run on the
+        # isolated CPUs that no pod owns, and so must a watch that is one of them.
+        if "KUBERNETES_SERVICE_HOST" in os.environ and procfs.mask(0) <= isolated:
+            isolated -= procfs.mask(0)
+        paths = (path for one in node.installed for path in (one.path, one.settings.runtime_path))
+        programs = frozenset({*runtimes.OLDEST, "ocishim-*", *(Path(path).name for path in paths)})
+        keys = frozenset((one.path, one.settings.key) for one in node.installed)
+        return Scope(isolated & host.present(), host.present() - isolated, programs, keys)

@@ -1,0 +1,106 @@
+"""The names and kinds of intruders. Pure."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..core.request import Pod
+
+TASK, KTHREAD, IRQ = "task", "kthread", "irq"
+OWN = "own"  # In place of those, for the doing of the CPU's owner.
+TASK_SOURCES = ("exec", "runtime", "pod", "host")
+OTHERS = "(others)"
+_KTHREADS = {
+    "kworker": "kworker",
+    "ksoftirqd": "ksoftirqd",
+    "ktimers": "ksoftirqd",
+    "migration": "migration",
+    "rcu": "rcu",
+    "irq/": "irq-thread",
+}
+# include/linux/interrupt.h, each with the function that serves it.
+_SOFTIRQS = (
+    ("HI", "tasklet_hi_action"),
+    ("TIMER", "run_timer_softirq"),
+    ("NET_TX", "net_tx_action"),
+    ("NET_RX", "net_rx_action"),
+    ("BLOCK", "blk_done_softirq"),
+    ("IRQ_POLL", "irq_poll_softirq"),
+    ("TASKLET", "tasklet_action"),
+    ("SCHED", "sched_balance_softirq"),
+    ("HRTIMER", "hrtimer_run_softirq"),
+    ("RCU", "rcu_core"),
+)
+
+
+class Label(NamedTuple):
+    """A container's names. If it has none, its id stands for it."""
+
+    namespace: str = ""
+    pod: str = ""
+    container: str = ""
+    id: str = ""
+
+    @classmethod
+    def of(cls, id: str, annotations: dict[str, str], name: str = "") -> Label:
+        pod = Pod(annotations)
+        name = name or ("(pause)" if pod.is_pause else pod.container or id)
+        return cls(*(text[:253] for text in (pod.namespace, pod.name, name, id)))
+
+    def __str__(self) -> str:
+        return "/".join(filter(None, self[:3]))
+
+
+@dataclass(frozen=True)
+class Sender:
+    """The task that asked the kernel for something. Each run of a program is the same sender."""
+
+    name: str
+    pid: int = field(compare=False)
+    label: Label = Label()  # noqa: RUF009
+    unit: str = ""
+    is_kernel: bool = False
+    is_owner: bool = False  # Of the CPU that was asked.
+    work: str = ""  # For the tick: not it, but a worker was runnable there, with this function.
+
+
+class Who(NamedTuple):
+    kind: str
+    source: str
+    name: str
+    label: Label = Label()
+    unit: str = ""
+    function: str = ""
+    sender: Sender | None = None
+    reason: str = ""  # Why the tick runs.
+
+    def running(self, function: str, sender: Sender | None, reason: str = "") -> Who:
+        """Return this thread or interrupt of the kernel's, with what it does and for whom."""
+        kind = KTHREAD if self.source in _KTHREADS.values() else IRQ
+        kind = OWN if sender and sender.is_owner else kind
+        return Who(kind, self.source, self.name, function=function, sender=sender, reason=reason)
+
+
+IDLE = Who(KTHREAD, "idle", "idle")  # Only as a part of a gap.
+NMI = Who(IRQ, "nmi", "nmi")
+
+
+def kthread(name: str) -> Who:
+    sources = (source for start, source in _KTHREADS.items() if name.startswith(start))
+    return Who(KTHREAD, next(sources, "kernel"), name)
+
+
+def vector(name: str) -> Who:
+    return Who(IRQ, "timer" if name == "local_timer" else "ipi", name)
+
+
+def handler(name: str) -> Who:
+    if source := {"arch_timer": "timer", "IPI": "ipi"}.get(name):
+        return Who(IRQ, source, name)
+    return Who(IRQ, "device", name, function=name)
+
+
+def softirq(number: int, sender: Sender | None) -> Who:
+    name, function = _SOFTIRQS[number] if 0 <= number < len(_SOFTIRQS) else (str(number), "")
+    return Who(IRQ, "softirq", f"softirq {name}").running(function, sender)
