@@ -29,3 +29,10 @@ def worded(error: Exception, subject: str) -> str:
         return str(error)
     fix = "run it as root" if isinstance(error, PermissionError) else "fix that and retry"
     return f"{error.filename or subject}: {error.strerror or error}; {fix}"
+
+
+def named(labels: list[str], most: int = 10) -> str:
+    """Return a list for a message."""
+    labels = list(dict.fromkeys(labels))
+    more = f", and {len(labels) - most} more" if len(labels) > most else ""
+    return ", ".join(labels[:most]) + more

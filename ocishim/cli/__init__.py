@@ -4,7 +4,8 @@ import os
 import signal
 import sys
 from importlib import import_module
-from typing import NoReturn
+from io import TextIOWrapper
+from typing import NoReturn, cast
 
 from .. import __version__
 from ..core import argv
@@ -41,6 +42,8 @@ def main() -> NoReturn:
         if args[0] not in COMMANDS or _is_runtimes_list(args):
             _check_verb(args)
             _serve_as_runtime(args)
+        # Files are read as UTF-8 whatever the locale, and shown with the bytes that they have.
+        cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8", errors="surrogateescape")
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         for number in (signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) is not signal.SIG_IGN:

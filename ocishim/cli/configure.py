@@ -5,28 +5,30 @@ from __future__ import annotations
 import argparse
 import os
 import re
-from contextlib import nullcontext, suppress
-from pathlib import Path
+import sys
+from contextlib import nullcontext
 
-from ..engines import crio, docker, podman
-from ..engines.containerd import config, distributions, k0s, plan
-from ..engines.containerd.change import Change
+from ..cpulist import NO_CPUS, Cpus
+from ..engines import ENGINES
+from ..engines.engine import Engine, Location, Wanted
 from ..errors import Refusal, quoted
-from ..inventory import discover
-from ..inventory.dependents import named
+from ..inventory import Inventory, discover
 from ..launchers import launcher
 from ..launchers.launcher import Launcher
-from ..node.host import Host
-from ..setup import guards, lock
+from ..node.host import SOURCES, Host
+from ..setup import lock
 from ..system import rewrite
-from ..system.rewrite import BACKUP, Rewrite
-from ..tuning import tuned
-from . import configure_tuned, options
+from ..system.rewrite import ConfigChange
+from ..tuning import configure as tuning
+from ..tuning import profile, tuned
+from ..tuning.setting import NODE_WIDE, POWER
+from . import options
 
-_ENGINES_FLAGS = ("name", "config", "distribution", "containerd", "default")
-_UNAFFECTED = "Running containers are not affected."
-# Until then a new pod can still take the handler, and would lose it.
-_SOON = "Do that before another pod of the handler starts."
+_ENGINES = {kind.name: kind for kind in ENGINES}
+_TUNED = "tuned"
+_DNS_LABEL = re.compile("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+_ENGINE_OPTIONS = ("name", "config")
+_TUNED_OPTIONS = ("isolated", "housekeeping", "node_wide", "power", "sysroot")
 
 
 def parser() -> options.Parser:
@@ -42,8 +44,12 @@ def parser() -> options.Parser:
         "podman --write",
         "tuned --housekeeping 0-1 --write",
     )
-    engines = ["containerd", "crio", "cri-o", "docker", "podman", "tuned"]
-    parser.add_argument("engine", choices=engines, help="what calls the runtime, or tuned")
+    parser.add_argument(
+        "engine",
+        type=lambda name: name.replace("-", ""),
+        choices=[*_ENGINES, _TUNED],
+        help="what calls the runtime, or tuned",
+    )
     parser.add_launcher()
     parser.add_argument("--name", help="the handler's name (default: ocishim)")
     parser.add_argument(
@@ -64,33 +70,57 @@ def parser() -> options.Parser:
     parser.add_argument(
         "--undo", action="store_true", help="remove the handler; with --default, undo only that"
     )
-    configure_tuned.add_arguments(parser)
+    cpus = parser.add_mutually_exclusive_group()
+    cpus.add_argument("--isolated", metavar="LIST", help="for tuned: the CPUs to keep quiet")
+    cpus.add_argument("--housekeeping", metavar="LIST", help="for tuned: all other CPUs")
+    parser.add_argument(
+        f"--{NODE_WIDE}", action="store_true", help="for tuned: also settings for the whole node"
+    )
+    parser.add_argument(
+        f"--{POWER}", action="store_true", help="for tuned: also settings that cost power"
+    )
+    parser.add_sysroot()
     return parser
 
 
 def main(args: list[str]) -> int:
     given = parser().parse_args(args)
-    engine = given.engine.replace("-", "")
-    # Kubernetes wants a DNS label for a RuntimeClass's handler.
-    if given.name is not None and not re.fullmatch(
-        "[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", given.name
-    ):
-        parser().error(f"bad --name {quoted(given.name)}: use lower-case letters, digits and -")
-    if given.like and engine != "crio":
-        parser().error("--like is only for crio")
-    if given.default and engine in ("docker", "podman"):
-        parser().error("--default is only for containerd and crio")
-    foreign = _ENGINES_FLAGS if engine == "tuned" else configure_tuned.FLAGS
-    for name in (name for name in foreign if getattr(given, name) not in (None, False)):
-        parser().error(f"--{name.replace('_', '-')} is not for {given.engine}")
-    given.prints = engine != "containerd" and not (given.write or given.undo)
-    given.changes = not (given.prints or given.dry_run)
-    engines = {"containerd": _containerd, "crio": _crio, "docker": _docker, "podman": _podman}
-    engines["tuned"] = _tuned
+    kind = _ENGINES.get(given.engine)
+    _check_options(given, _ENGINE_OPTIONS + kind.options if kind else _TUNED_OPTIONS)
+    given.prints = not (given.write or given.undo or (kind and not kind.needs_write))
+    given.writes = not (given.prints or given.dry_run)
     os.umask(0o022)  # A rootless Podman must be able to read a new folder.
-    with lock.held() if given.changes else nullcontext():
-        engines[engine](given)
+    with lock.held() if given.writes else nullcontext():
+        if kind:
+            location = Location(given.config, given.distribution or "", given.containerd or "")
+            _configure_engine(given, kind(Host(), location))
+        else:
+            _configure_tuned(given, Host(given.sysroot or ""))
     return 0
+
+
+def _check_options(given: argparse.Namespace, allowed: tuple[str, ...]) -> None:
+    of_engines = (option for kind in ENGINES for option in kind.options)
+    for option in (*_ENGINE_OPTIONS, *of_engines, *_TUNED_OPTIONS):
+        if option not in allowed and getattr(given, option) not in (None, False):
+            parser().error(f"--{option.replace('_', '-')} is not for {given.engine}")
+    # Kubernetes wants a DNS label for a RuntimeClass's handler.
+    if given.name is not None and not _DNS_LABEL.fullmatch(given.name):
+        parser().error(f"bad --name {quoted(given.name)}: use lower-case letters, digits and -")
+
+
+def _configure_engine(given: argparse.Namespace, engine: Engine) -> None:
+    default = not given.undo if given.default else None
+    wanted = Wanted(given.name or "", _launcher(given), default, given.like or "", given.writes)
+    if given.prints and wanted.launcher:
+        print(engine.snippet(wanted, wanted.launcher), end="")
+        return
+    try:
+        change = engine.plan(wanted)
+    except Refusal as error:
+        raise Refusal(f"nothing is changed: {error.problem}", error.hint) from None
+    if _carry_out(given, change) and change.advice:
+        print(change.advice)
 
 
 def _launcher(given: argparse.Namespace) -> Launcher | None:
@@ -98,7 +128,7 @@ def _launcher(given: argparse.Namespace) -> Launcher | None:
     if given.undo and not given.default:
         return None
     found = [given.launcher] if given.launcher else discover.launchers(Host())
-    found = [one for one in found if one.name not in discover.STAND_INS] or found
+    found = [path for path in found if path.name not in discover.STAND_INS] or found
     if not found:
         raise Refusal(
             "no launcher is installed", "run ocishim install, or name one with --launcher"
@@ -108,174 +138,53 @@ def _launcher(given: argparse.Namespace) -> Launcher | None:
     return launcher.read(found[0])
 
 
-def _containerd(given: argparse.Namespace) -> None:
-    name, ours = given.name or "ocishim", _launcher(given)
-    setup = distributions.find(given.distribution or "", given.config, given.containerd or "")
-    try:
-        if given.changes:
-            plan.clear_drafts(setup)
-        if ours:
-            default = not given.undo if given.default else None
-            change = plan.add(setup, name, str(ours.path), default)
-        else:
-            change = plan.remove(setup, name)
-        notes = _notes(change, name, ours) if change.rewrites else []
-    except (OSError, Refusal) as error:
-        refusal = error if isinstance(error, Refusal) else Refusal(str(error), "fix that and retry")
-        raise Refusal(f"nothing is changed: {refusal.problem}", refusal.hint) from None
-
-    if not change.rewrites:
-        print(f"{setup.main} is as it should be; nothing is changed.")
-        return
-    print(change.diff(), *notes, sep="\n")
-    if given.dry_run:
-        print("containerd accepts this. Nothing is changed (--dry-run).")
-        return
-    change.apply()
-    for one in change.rewrites:
-        _report(one, change.backup_of(one.path) if ours else None)
-    if setup.distribution == distributions.K0S and change.rewrites[0].path != setup.main:
-        print(f"k0s now restarts containerd by itself; if it does not, run {setup.restart}.")
-    else:
-        print(f"Next: {setup.restart}. {_UNAFFECTED if ours else _SOON}")
-
-
-def _notes(change: Change, name: str, ours: Launcher | None) -> list[str]:
-    """Raises Refusal if the change would harm a pod."""
-    binary, notes = change.model_binary or "runc", []
-    if ours is None:
-        if not change.is_blind:
-            guards.check_containerd(change, name)
-        elif pods := guards.pods_of_containerd(change, name):
-            notes.append(f"Note: once k0s has started, configure it again for {named(pods)}.")
-        if launcher.is_launcher(Path(binary)):
-            notes.append(f"Note: the default handler still names {binary}; change that by hand.")
-        return notes
-    if any(k0s.blocks_upgrade(change.setup, one.path, one.new) for one in change.rewrites):
-        notes.append(f"Note: {k0s.PROBLEM}. {k0s.FIX}")
-    real = ours.settings.runtime_path
-    if Path(binary).name not in (Path(real).name, ours.path.name):
-        problem = f"the default handler runs {binary}, and the launcher {real}"
-        if config.binary(config.default_handler(change.expected)) == str(ours.path):
-            raise Refusal(problem, f"run ocishim install --runtime {binary}")
-        notes.append(f"Note: {problem}.")
-    return notes
-
-
-def _crio(given: argparse.Namespace) -> None:
-    main = Path(str(given.config or crio.DEFAULT_PATH).removesuffix(".d"))
-    if given.config and not (main.exists() or Path(f"{main}.d").exists()):
-        raise Refusal(f"the config {main} does not exist", "name CRI-O's own with --config")
-    loaded = crio.Config.load(main, crio.installed_version()).without_drafts()
-    is_tuned = crio.HIGH_PERFORMANCE in (given.like or loaded.default_name)
-    name = given.name or (f"ocishim-{crio.HIGH_PERFORMANCE}" if is_tuned else "ocishim")
-    if given.changes:
-        rewrite.clear_drafts([loaded.drop_in(name)])
-    ours = _launcher(given)
-    text = _crio_text(given, loaded, name, ours) if ours else None
-    guards.check_crio(loaded, loaded.with_drop_in(name, text), name)
-    if given.prints:
-        print(f"# Save this as {loaded.drop_in(name)} (--write does), and restart CRI-O.")
-        print(text, end="")
-    elif _carry_out(given, crio.rewrites(loaded, name, text)):
-        print(f"Next: systemctl restart crio. {_UNAFFECTED if ours else _SOON}")
-
-
-def _crio_text(given: argparse.Namespace, loaded: crio.Config, name: str, ours: Launcher) -> str:
-    rest = loaded.without(name)
-    like = given.like or loaded.model_of(name) or rest.default_name
-    default = not given.undo if given.default else loaded.default_name == name != rest.default_name
-    root = guards.root_in_use(loaded, name)
-    text = crio.drop_in(loaded, name, ours, like, default=default, root=root)
-    runtime = rest.handler(like)["runtime_path"]
-    if launcher.kind_behind(Path(runtime)) != ours.settings.kind:
-        problem = (
-            f"the handler {like} runs {runtime}, and the launcher {ours.settings.runtime_path}"
-        )
-        if default and loaded.default_name != name:
-            raise Refusal(problem, f"run ocishim install --runtime {runtime}")
-        text += f"# Note: {problem}.\n"
-    return text
-
-
-def _docker(given: argparse.Namespace) -> None:
-    name, ours = given.name or "ocishim", _launcher(given)
-    if ours and given.prints:
-        where = given.config or docker.DEFAULT_PATH
-        print(f"# Merge this into {where} (--write does); then: docker run --runtime {name}")
-        print(docker.snippet(name, str(ours.path)), end="")
-        return
-    if given.config and not given.config.parent.is_dir():
-        raise Refusal(f"{given.config.parent} does not exist", "name daemon.json with --config")
-    loaded = docker.Config.load(given.config)
-    if given.changes:
-        rewrite.clear_drafts([loaded.main])
-    rewrites = docker.rewrites(loaded, name, ours)
-    if name in loaded.runtimes:
-        guards.check_docker(loaded, name, ours)
-    if _carry_out(given, rewrites, Path(f"{loaded.main}{BACKUP}")):
-        use = f" Then: docker run --runtime {name}" if ours else ""
-        print(f"Next: systemctl reload docker, which stops no container.{use}")
-
-
-def _podman(given: argparse.Namespace) -> None:
-    name, ours = given.name or "ocishim", _launcher(given)
-    loaded = podman.Config.load(Path(str(given.config or podman.DEFAULT_PATH).removesuffix(".d")))
-    path, use = loaded.drop_in(name), f"podman --runtime {name} run"
-    if ours and given.prints:
-        print(f"# Save this as {path} (--write does); then: {use}")
-        print(podman.drop_in(loaded, name, ours), end="")
-        return
-    if given.changes:
-        rewrite.clear_drafts([path])
-    if rewrites := podman.rewrites(loaded, name, ours):
-        guards.check_podman(loaded, name, ours)
-    if not _carry_out(given, rewrites):
-        return
-    if ours:
-        print(f"Next: {use}")
-    elif podman.has_made_folder(rewrites[0].old):
-        with suppress(OSError):  # It may have other files by now.
-            path.parent.rmdir()
-
-
-def _tuned(given: argparse.Namespace) -> None:
-    host = Host(given.sysroot or "")
-    path = Path(host.sysroot + tuned.our_path(host))
-    if given.changes:
-        rewrite.clear_drafts([path])
+def _configure_tuned(given: argparse.Namespace, host: Host) -> None:
+    if given.writes:
+        rewrite.clear_drafts([tuning.path_of_profile(host)])
     if given.undo:
-        if _carry_out(given, configure_tuned.removal(host)):
-            with suppress(OSError):  # It may have other files by now.
-                path.parent.rmdir()
+        _carry_out(given, tuning.removal(host))
         return
-    split, is_proposal = configure_tuned.choose(given, host)
-    text = configure_tuned.text(given, host, split)
+    isolated = _isolated(given, host)
+    split = tuning.choose(host, isolated)
+    groups = [
+        group for group, is_on in ((NODE_WIDE, given.node_wide), (POWER, given.power)) if is_on
+    ]
+    text = profile.text(host, split, groups)
     if given.prints:
-        print(text, end="")
+        print(text, end="", flush=True)
     else:
-        is_changed = _carry_out(given, configure_tuned.installation(host, text))
-        if is_changed or (given.changes and tuned.NAME not in tuned.active(host)):
-            print(f"Next: {configure_tuned.activation(host)}. It moves no container's thread.")
-    configure_tuned.print_the_rest(host, split, is_proposal, beside_profile=given.prints)
+        change = tuning.installation(host, text)
+        if _carry_out(given, change) or (given.writes and tuned.NAME not in tuned.active(host)):
+            print(change.advice)
+    # Beside the profile this goes to stderr, so that stdout can be saved as it is.
+    steps = tuning.other_steps(host, split, is_proposal=isolated is None)
+    print(steps, file=sys.stderr if given.prints else sys.stdout)
 
 
-def _carry_out(
-    given: argparse.Namespace, rewrites: list[Rewrite], backup: Path | None = None
-) -> bool:
+def _isolated(given: argparse.Namespace, host: Host) -> Cpus | None:
+    """Return the CPUs that the user names, or else those that the node has; None if neither."""
+    if not host.online():
+        raise Refusal("no list of online CPUs was found in sys/", "name a whole --sysroot")
+    if housekeeping := options.cpus_of_this_machine("--housekeeping", given.housekeeping, host):
+        return host.online() - housekeeping
+    return (
+        options.cpus_of_this_machine("--isolated", given.isolated, host)
+        or Inventory(host, named=given.launcher).isolated
+        or NO_CPUS.union(*(host.isolation(name).cpus for name in SOURCES))
+        or None
+    )
+
+
+def _carry_out(given: argparse.Namespace, change: ConfigChange) -> bool:
     """Return whether the config has changed."""
-    shown = [one for one in rewrites if one.path != backup]
-    print("".join(one.diff() for one in shown), end="")
-    if given.changes:
-        rewrite.apply(rewrites)
-    if not shown or not given.changes:
-        print("Nothing is changed" + (" (--dry-run)." if shown else "; all is as it should be."))
+    print(change.diff() + "".join(f"{note}\n" for note in change.notes), end="")
+    if given.writes:
+        change.apply()
+    if not (steps := change.of_configs()) or not given.writes:
+        print("Nothing is changed" + (" (--dry-run)." if steps else "; all is as it should be."))
         return False
-    for one in shown:
-        _report(one, backup)
+    for step in steps:
+        backup = change.backup_of(step.path)
+        kept = f"; the original is in {backup}" if backup.exists() and not given.undo else ""
+        print(f"{'Removed' if step.new is None else 'Changed'} {step.path}{kept}.")
     return True
-
-
-def _report(one: Rewrite, backup: Path | None) -> None:
-    kept = f"; the original is in {backup}" if backup and backup.exists() else ""
-    print(f"{'Removed' if one.new is None else 'Changed'} {one.path}{kept}.")

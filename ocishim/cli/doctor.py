@@ -4,20 +4,17 @@ import argparse
 import json
 import textwrap
 from dataclasses import asdict
-from pathlib import Path
 
 from .. import doctor
 from ..cpulist import render
-from ..doctor.finding import ERROR, NOTE, WARNING, Finding
-from ..doctor.handlers import Configs
-from ..engines import crio
-from ..engines.containerd import distributions
-from ..errors import Refusal
+from ..engines import ENGINES
+from ..engines.engine import Engine, Location
+from ..finding import BOOT, ERROR, NOTE, WARNING, Finding
 from ..inventory import Inventory
 from ..node.host import Host
 from ..system import cpumap
 from ..tuning import profile
-from ..tuning.setting import BOOT, split_of
+from ..tuning.setting import split_of
 from . import options
 
 _COLOURS = {ERROR: "1;31", WARNING: "1;33", NOTE: "1"}
@@ -37,7 +34,7 @@ def parser() -> options.Parser:
         "--config",
         metavar="FILE",
         type=options.absolute,
-        help="containerd's or CRI-O's main config",
+        help="an engine's main config",
     )
     parser.add_distribution()
     parser.add_argument("--containerd", metavar="PATH", help="the binary that reads its config")
@@ -50,9 +47,8 @@ def parser() -> options.Parser:
 def main(args: list[str]) -> int:
     given = parser().parse_args(args)
     host = Host(given.sysroot or "")
-    configs = _configs(given, host)
     node = Inventory(host, given.root, given.launcher, given.isolated_from)
-    findings = doctor.examine(node, configs)
+    findings = doctor.examine(node, _engines(given, host))
     is_ok = all(finding.severity != ERROR for finding in findings)
 
     if given.json:
@@ -64,15 +60,14 @@ def main(args: list[str]) -> int:
     return 0 if is_ok else 1
 
 
-def _configs(given: argparse.Namespace, host: Host) -> Configs:
-    main, crio_main = given.config, Path(f"{host.sysroot}{crio.DEFAULT_PATH}")
-    named = "containerd" if main or given.distribution or given.containerd else ""
-    if main and main.name.startswith(crio_main.name):
-        crio_main, main, named = main.with_name(crio_main.name), None, "crio"
-        if not (given.config.exists() or Path(f"{crio_main}.d").exists()):
-            raise Refusal(f"the config {given.config} does not exist", "fix --config")
-    setup = distributions.find(given.distribution or "", main, given.containerd or "", host.sysroot)
-    return Configs(setup, crio_main, named)
+def _engines(given: argparse.Namespace, host: Host) -> list[Engine]:
+    """The name of a config tells whose it is. Any other, and the other options, are the first's."""
+    location = Location(given.config, given.distribution or "", given.containerd or "")
+    name = given.config.name if given.config else ""
+    meant = next(
+        (kind for kind in ENGINES if name.startswith(kind.default_config.name)), ENGINES[0]
+    )
+    return [kind(host, location) if kind is meant else kind(host) for kind in ENGINES]
 
 
 def _print(node: Inventory, findings: list[Finding]) -> None:

@@ -158,7 +158,7 @@ def _container_report(entry: Entry) -> dict[str, Any]:
     report = _report(entry.cpuset, facts.machine, facts.request.choice, facts.choice, eligible)
     report.update(
         id=entry.container.id,
-        name=entry.container.name or None,
+        name=entry.name or None,
         status=entry.status,
         transition=facts.request.mode or None,
         cgroup=facts.destination.cgroup or None,

@@ -12,9 +12,8 @@ from ..core.request import DEFINITIVE, EXEC_CPUS, MODES
 from ..core.runtimes import Identity, Runtime
 from ..core.settings import DEFAULT_SOURCES, Settings
 from ..cpulist import NO_CPUS, render
-from ..errors import Refusal, worded
+from ..errors import Refusal, named, worded
 from ..inventory import Inventory, dependents, discover
-from ..inventory.dependents import named
 from ..launchers import launcher
 from ..launchers.launcher import Launcher
 from ..node import gather
@@ -195,8 +194,7 @@ def _show_or_refresh(given: argparse.Namespace) -> int:
     else:
         paths = [options.PREFIX / "bin" / name for name in install.installed(options.PREFIX)]
         paths += discover.launchers(Host())
-        # Not a rootless user's, whose files would choose what root runs.
-        paths += [one.program for one in dependents.handlers_of_root() if one.program]
+        paths += dependents.programs_of_root()
         # The installer DaemonSet keeps its own at its own release.
         paths = [path for path in paths if given.show or not path.is_relative_to("/opt/ocishim")]
     paths = sorted(

@@ -47,7 +47,7 @@ def _row(entry: Entry, owned: Cpus) -> dict[str, Any]:
     pod, request = entry.pod, entry.facts.request
     return {
         "id": entry.container.id,
-        "name": entry.container.name or None,
+        "name": entry.name or None,
         "namespace": pod.namespace or None,
         "pod": pod.name or None,
         "container": pod.container or None,

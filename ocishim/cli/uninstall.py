@@ -3,8 +3,8 @@
 import argparse
 import sys
 
-from ..errors import Refusal
-from ..inventory.dependents import HANDLER, Dependent, named
+from ..errors import Refusal, named
+from ..inventory.dependents import Dependent
 from ..setup import guards, install, lock, uninstall
 from . import options
 
@@ -34,8 +34,7 @@ def main(args: list[str]) -> int:
         users = uninstall.uninstall(prefix, name, force=given.force)
     if users and not given.force:
         print(f"{path} now only calls the runtime. It stays for {_named(users)}.")
-        engines = dict.fromkeys(one.engine for one in users if one.state == HANDLER)
-        for engine in engines:
+        for engine in dict.fromkeys(user.handler_of for user in users if user.handler_of):
             print(f"To remove {engine}'s handler: ocishim configure {engine} --undo.")
         print("Run this again when none of them is left.")
     else:
@@ -59,4 +58,4 @@ def _name(given: argparse.Namespace, names: list[str]) -> str:
 
 
 def _named(users: list[Dependent]) -> str:
-    return named(list(map(str, users)))
+    return named([user.label for user in users])

@@ -79,7 +79,7 @@ def main(args: list[str]) -> int:
 
     mode, isolated = entry.facts.request.mode, entry.facts.machine.isolated
     report = {"id": entry.container.id, "launcher": str(binary), "transition": mode or None}
-    report.update(name=entry.container.name or None, **_report(verdict))
+    report.update(name=entry.name or None, **_report(verdict))
     print(json.dumps(report, indent=2) if given.json else _describe(report, isolated))
     return 1 if verdict.problems else 0
 

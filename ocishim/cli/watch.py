@@ -205,7 +205,7 @@ class _Textfile:
         if self.path.exists() and not self.path.is_file():
             raise Refusal(f"--textfile {self.path} is no plain file", "name one, such as x.prom")
         try:
-            atomic.replace(self.path, self.render(), 0o644)
+            atomic.replace(self.path, self.render(), atomic.READABLE)
         except OSError as error:
             problem = f"can't write {self.path}: {error.strerror}"
             raise Refusal(problem, "check the folder of --textfile") from None

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from ..engines.engine import Engine
+from ..finding import ERROR, NOTE, SEVERITIES, STAGES, Finding
 from ..inventory import Inventory
-from ..tuning.setting import STAGES
 from ..tuning.table import SETTINGS
-from . import containers, handlers, kernel, launchers, quiet
-from .finding import ERROR, NOTE, SEVERITIES, Finding
+from . import containers, engines, kernel, launchers, quiet
 
 
-def examine(node: Inventory, configs: handlers.Configs) -> list[Finding]:
+def examine(node: Inventory, installed: list[Engine]) -> list[Finding]:
     """Return the findings in the order in which to fix them, and then the notes."""
     host, isolated = node.host, node.isolated
     findings = [*map(launchers.broken, node.damaged)]
@@ -24,7 +24,7 @@ def examine(node: Inventory, configs: handlers.Configs) -> list[Finding]:
         findings += [*launchers.check(node, one), *launchers.offer(host, one)]
         if (runtime := node.runtime_of(one)) and runtime.is_supported:
             findings += kernel.promise(host, runtime, isolated)
-    findings += handlers.check(node, configs)
+    findings += engines.check(node, installed)
 
     for entry in node.entries:
         findings += containers.check(entry, node)

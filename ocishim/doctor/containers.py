@@ -6,19 +6,19 @@ from collections.abc import Iterator
 from ..core import decide
 from ..core.request import EXEC_CPUS, TRANSITION
 from ..cpulist import Cpus, render
+from ..engines.engine import HOW_TO_RECREATE
 from ..errors import printable
+from ..finding import ERROR, WARNING, Finding
 from ..inventory import Inventory, Unreadable, rivals
 from ..inventory.entry import UNKNOWN, UNPROTECTED, Entry
 from ..node import cgroup
-from ..node.container import Container
 from ..node.shared import view
 from ..shim.notes import Notes
 from . import threads
-from .finding import ERROR, WARNING, Finding
 
 
 def check(entry: Entry, node: Inventory) -> Iterator[Finding]:
-    name, owned = entry.container.label, node.owned(entry)
+    name, owned = entry.label, node.owned(entry)
     if error := entry.bad_annotation:
         yield Finding(
             "bad-annotation",
@@ -38,7 +38,7 @@ def check(entry: Entry, node: Inventory) -> Iterator[Finding]:
             "They ran, but may have disturbed the workload.",
             "Fix that cause. The record goes with the container.",
         )
-    yield from _stale_view(entry.container)
+    yield from _stale_view(entry)
     yield from threads.on_shared_cpus(entry)
     if entry.status == UNKNOWN:
         yield _unknown(entry)
@@ -81,12 +81,12 @@ def unreadable(container: Unreadable) -> Finding:
 
 def _unknown(entry: Entry) -> Finding:
     fix = "Name the launcher that you use for it with --launcher."
-    if entry.route.engine:
+    if entry.route.program:
         fix = f"Run ocishim verify {printable(entry.container.id)} on the node, which tries it."
     return Finding(
         "container-unknown",
         WARNING,
-        f"whether execs in {entry.container.label} are placed is unknown: {entry.cause}",
+        f"whether execs in {entry.label} are placed is unknown: {entry.cause}",
         "Those that don't pass through ocishim may land on any CPU of its cpuset.",
         fix,
     )
@@ -112,8 +112,7 @@ def unprotected(entry: Entry, owned: Cpus) -> Finding:
     return Finding(
         "container-unprotected",
         WARNING,
-        f"{entry.container.label} owns the isolated CPU {render(owned)}, and is not "
-        f"protected: {entry.cause}",
+        f"{entry.label} owns the isolated CPU {render(owned)}, and is not protected: {entry.cause}",
         "Its execs may hang on those CPUs, or disturb the workload there.",
         fix,
     )
@@ -122,14 +121,11 @@ def unprotected(entry: Entry, owned: Cpus) -> Finding:
 def _reroute(entry: Entry) -> str:
     if entry.route.launcher:
         return "Run ocishim install again"
-    if (engine := entry.route.engine) in ("Docker", "Podman"):
-        first = f"ocishim configure {engine.lower()} --write"
-        return f"Recreate it with --runtime ocishim, after {first}"
-    return "Recreate it with ocishim's handler, which a pod names in runtimeClassName"
+    return entry.route.engine.how_to_recreate if entry.route.engine else HOW_TO_RECREATE
 
 
 def _with_transition(entry: Entry) -> Iterator[Finding]:
-    name, facts = entry.container.label, entry.facts
+    name, facts = entry.label, entry.facts
     if overriding := entry.decision.own & facts.machine.isolated:
         yield Finding(
             "exec-affinity-wins",
@@ -158,7 +154,8 @@ def _with_transition(entry: Entry) -> Iterator[Finding]:
         )
 
 
-def _stale_view(container: Container) -> Iterator[Finding]:
+def _stale_view(entry: Entry) -> Iterator[Finding]:
+    container = entry.container
     if container.host.sysroot or not view.is_stale(container):
         return
     with Notes(container.state_dir) as notes:  # An update that is under way holds the lock.
@@ -167,7 +164,7 @@ def _stale_view(container: Container) -> Iterator[Finding]:
         yield Finding(
             "shared-cpus-stale",
             WARNING,
-            f"the cpuset of {container.label} has changed, and ocishim has not followed that yet",
+            f"the cpuset of {entry.label} has changed, and ocishim has not followed that yet",
             "Its workload may read an old list of CPUs, or have a shared CPU in its mask.",
             "Its next exec or update through the launcher puts that right, as does "
             f"ocishim verify {printable(container.id)}.",

@@ -8,10 +8,9 @@ from ..core.kernels import remembers_affinity, version_of
 from ..core.runtimes import Runtime
 from ..cpulist import NO_CPUS, Cpus, render
 from ..errors import quoted
+from ..finding import BOOT, ERROR, NOTE, WARNING, Finding
 from ..node.host import CPU_DIR, SOURCES, Host
 from ..tuning import boot
-from ..tuning.setting import BOOT
-from .finding import ERROR, NOTE, WARNING, Finding
 
 # "sched/fair: Fix unfairness caused by missing load decay" is in 5.13.
 UNFAIR_FROM, UNFAIR_UNTIL = (4, 8), (5, 13)

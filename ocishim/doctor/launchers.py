@@ -14,13 +14,13 @@ from .. import __version__
 from ..core.request import TRANSITION
 from ..core.runtimes import Runtime
 from ..cpulist import NO_CPUS, render
+from ..finding import ERROR, WARNING, Finding
 from ..inventory import Inventory
 from ..launchers.launcher import Launcher
 from ..launchers.library import PACKAGE, digest, package_files
 from ..node import files, gather
 from ..node.host import Host
 from ..tuning import kubelet
-from .finding import ERROR, WARNING, Finding
 
 _REINSTALL = "Run ocishim install --refresh, or install again with the same options."
 _IMPORT = "import sys; sys.path.insert(0, sys.argv[1]); [*map(__import__, sys.argv[2:])]"

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from ..cpulist import Cpus
+from ..finding import NOTE, WARNING, Finding
 from ..node.host import Host
 from ..tuning import table, tuned
 from ..tuning.setting import NODE_WIDE, POWER, split_of
 from ..tuning.split import Split
-from .finding import NOTE, WARNING, Finding
 
 # A finding about the boot line has told of these already, with their cause.
 _TOLD_BY = {

@@ -7,6 +7,7 @@ from ..core.request import DEFINITIVE
 from ..core.shared import Sharing
 from ..cpulist import render
 from ..errors import quoted
+from ..finding import ERROR, WARNING, Finding
 from ..inventory import Inventory, origin, shared
 from ..inventory.entry import Entry
 from ..inventory.rivals import fix
@@ -14,7 +15,6 @@ from ..node import load, procfs
 from ..node.container import Container
 from ..node.host import Host
 from ..node.procfs import Task
-from .finding import ERROR, WARNING, Finding
 
 
 def rivals(entry: Entry, node: Inventory) -> Iterator[Finding]:
@@ -31,7 +31,7 @@ def rivals(entry: Entry, node: Inventory) -> Iterator[Finding]:
             "realtime-on-eligible",
             ERROR if spins and not thread.has_budget else WARNING,
             f"the real-time thread {_name(thread)} {'runs' if spins else 'sleeps'} "
-            f"on CPU {thread.cpu}, where execs in {container.label} go",
+            f"on CPU {thread.cpu}, where execs in {entry.label} go",
             _wait_behind(container.host, thread),
             fix(container, facts, entry.decision, thread),
         )
@@ -40,7 +40,7 @@ def rivals(entry: Entry, node: Inventory) -> Iterator[Finding]:
             "busy-on-eligible",
             WARNING,
             f"the thread {_name(thread)} keeps CPU {thread.cpu} busy, "
-            f"where execs in {container.label} go",
+            f"where execs in {entry.label} go",
             "Each exec takes milliseconds from it; ocishim verify says how many.",
             fix(container, facts, entry.decision, thread),
         )
@@ -65,7 +65,7 @@ def on_shared_cpus(entry: Entry) -> Iterator[Finding]:
         yield Finding(
             "busy-on-shared",
             ERROR if one.task.is_realtime else WARNING,
-            f"the thread {_name(one.task)} of {container.label} keeps the shared CPU "
+            f"the thread {_name(one.task)} of {entry.label} keeps the shared CPU "
             f"{one.task.cpu} busy",
             "That is a housekeeping CPU, where it competes with the node's own processes and "
             "holds up execs.",
@@ -87,7 +87,7 @@ def on_shared_cpus(entry: Entry) -> Iterator[Finding]:
         yield Finding(
             "workload-on-shared",
             WARNING,
-            f"the thread {_name(task)} of {container.label} may run on the shared CPU "
+            f"the thread {_name(task)} of {entry.label} may run on the shared CPU "
             + render(procfs.mask(task.pid) & added),
             "It may compete with the node's own processes. Before Linux 6.2, a CPU that goes "
             "offline or returns does that to every thread, and takes their pins.",
@@ -112,7 +112,7 @@ def roaming_execs(entry: Entry, node: Inventory) -> Iterator[Finding]:
         yield Finding(
             "exec-roams",
             WARNING,
-            f"the exec {_name(task)} in {container.label} has all of CPU {render(cpuset)}",
+            f"the exec {_name(task)} in {entry.label} has all of CPU {render(cpuset)}",
             "That happens when an update takes a command's CPU. It may now disturb the workload.",
             "End that command, and start it again.",
         )

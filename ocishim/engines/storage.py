@@ -1,24 +1,17 @@
-"""Where containers/storage, which CRI-O and Podman share, keeps its containers."""
+"""containers/storage, in which CRI-O and Podman keep their bundles."""
 
 from pathlib import Path
 
 from ..core.quickjson import dig
 from . import toml
 
-_CONFIGS = ("/etc/containers/storage.conf", "/usr/share/containers/storage.conf")
+DEFAULT_ROOT = "/var/lib/containers/storage"
 
 
-def of_root(sysroot: str = "") -> Path:
-    """Raises Refusal and OSError."""
-    configs = (Path(sysroot + name) for name in _CONFIGS)
-    named = _setting(next(filter(Path.exists, configs), Path(sysroot + _CONFIGS[0])))
-    return Path(sysroot + (named or "/var/lib/containers/storage"))
-
-
-def of_user(home: Path) -> Path:
-    named = _setting(home / ".config/containers/storage.conf").replace("$HOME", str(home))
-    return Path(named) if named else home / ".local/share/containers/storage"
-
-
-def _setting(config: Path) -> str:
-    return str(dig(toml.read(config), "storage", "graphroot") or "") if config.is_file() else ""
+def settings(key: str, sysroot: str = "") -> list[str]:
+    """Return each value that any of the system's files gives. Which wins depends on the version."""
+    folders = (Path(f"{sysroot}{place}/containers") for place in ("/usr/share", "/etc"))
+    patterns = ("storage.conf", "storage*.conf.d/**/*.conf")
+    paths = (path for folder in folders for pattern in patterns for path in folder.glob(pattern))
+    values = (dig(toml.read(path), "storage", key) for path in paths if path.is_file())
+    return [str(value) for value in values if value]

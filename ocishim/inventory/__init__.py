@@ -22,6 +22,7 @@ from ..node import binary, files, gather, procfs, workload
 from ..node.container import Container
 from ..node.host import Host
 from ..node.procfs import Task
+from ..system.rewrite import real
 from . import discover, owners, route
 from .entry import UNKNOWN, UNPROTECTED, Entry
 from .route import Route
@@ -63,7 +64,7 @@ class Inventory:
     def launchers(self) -> list[Launcher]:
         """Also any that an engine calls outside the usual folders. This reads every container."""
         used = [] if self.named else [entry.route.launcher for entry in self.entries]
-        return list({one.path.resolve(): one for one in [*used, *self.installed] if one}.values())
+        return list({real(one.path): one for one in [*used, *self.installed] if one}.values())
 
     def sources(self, launchers: list[Launcher]) -> list[Isolation]:
         if self.isolated_from or not launchers:
@@ -167,7 +168,7 @@ class Inventory:
         if way.doubt:
             fitting = (one for one in self.installed if one.settings.kind == container.kind)
             way = replace(way, launcher=next(fitting, None))
-        if way.launcher and not way.engine and self.named:
+        if way.launcher and not way.program and self.named:
             way = replace(way, doubt="")
         if way.launcher and not way.doubt and not self._works(way.launcher, container):
             way = replace(way, fault=f"its launcher {way.launcher.path} is broken")

@@ -2,35 +2,25 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from .. import engines
 from ..core import argv, runtimes
 from ..core.request import Pod
-from ..engines import crio
-from ..engines.containerd import distributions
 from ..errors import Refusal, printable, quoted
 from ..launchers import launcher
 from ..launchers.launcher import Launcher
-from ..node import files, procfs
+from ..node import procfs
 from ..node.container import Container, default_root
 from ..node.host import Host
 from ..system import programs
 from ..system.programs import SYSTEM_PATH, find_all, user_path
-from . import route
 
 STAND_INS = tuple(runtimes.OLDEST)  # A launcher with such a name is found in the runtime's place.
-_OTHER_FOLDERS = ("/opt/ocishim/bin", *route.SHIM_FOLDERS)  # The first is the installer's.
-ROOTS = (
-    "run/runc",
-    "run/crun",
-    "run/containerd/runc/*",
-    "run/docker/runtime-runc/*",
-)
+_OTHER_FOLDERS = ("/opt/ocishim/bin", *programs.SHIM_PATH)  # The first is the installer's.
 
 
 def find_runtime(*searches: list[str]) -> str:
@@ -62,7 +52,7 @@ def launchers(host: Host, *, on_path: bool = True) -> list[Path]:
         if os.access(folder, os.R_OK)
         for path in sorted(folder.glob(name))
     )
-    return [path for path in {p.resolve(): p for p in paths}.values() if launcher.is_launcher(path)]
+    return list({path.resolve(): path for path in paths if launcher.is_launcher(path)}.values())
 
 
 def behind_command(host: Host, kind: str) -> tuple[Launcher | None, str]:
@@ -79,34 +69,13 @@ def behind_command(host: Host, kind: str) -> tuple[Launcher | None, str]:
     return None, names and f"its runtime is the ocishim command, without the options of {names}"
 
 
-def _crio_handlers(host: Host) -> list[dict[str, object]]:
-    with suppress(OSError, Refusal):
-        loaded = crio.Config.load(Path(f"{host.sysroot}{crio.DEFAULT_PATH}"))
-        return list(loaded.runtime["runtimes"].values())
-    return []
-
-
-def _roots_of_engines(host: Host) -> Iterator[Path]:
-    """A handler may have a root of its own. containerd notes that in each bundle."""
-    for state in {one.state for one in distributions.ALL.values()}:
-        tasks = f"{host.sysroot}{state}/io.containerd.runtime.v2.task"
-        for bundle in (
-            path for space in files.subfolders(tasks) for path in files.subfolders(space)
-        ):
-            with suppress(KeyError, TypeError, ValueError):
-                root = json.loads(files.peek(f"{bundle}/options.json"))["root"]
-                yield Path(host.sysroot + root, Path(bundle).parent.name)
-    roots = filter(None, (one.get("runtime_root") for one in _crio_handlers(host)))
-    yield from (Path(f"{host.sysroot}{root}") for root in roots)
-
-
 def state_dirs(host: Host, root: str | None) -> list[Path]:
     """Return every container's state directory, under `root` or wherever callers keep them."""
     if root:
         roots = [Path(host.sysroot + os.path.abspath(root))]
     else:
-        roots = [path for pattern in ROOTS for path in Path(host.sysroot or "/").glob(pattern)]
-        roots += _roots_of_engines(host)
+        roots = [Path(f"{host.sysroot}/run/{kind}") for kind in runtimes.OLDEST]
+        roots += [path for kind in engines.ENGINES for path in kind(host).state_roots()]
         if not host.sysroot:
             roots += [Path(default_root(k, dict(os.environb))) for k in runtimes.OLDEST]
     readable = [path for path in dict.fromkeys(roots) if os.access(path, os.R_OK | os.X_OK)]
@@ -137,7 +106,7 @@ def container(host: Host, root: str | None, name: str) -> Container:
 
 def _name_of(state_dir: Path, host: Host) -> str:
     with suppress(OSError, ValueError, Refusal):
-        return Container(str(state_dir), host).name
+        return engines.name_of(Container(str(state_dir), host))
     return ""
 
 

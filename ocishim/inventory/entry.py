@@ -6,12 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
+from .. import engines
 from ..core import decide, request
 from ..core.decide import Decision
 from ..core.facts import Facts
 from ..core.request import BadAnnotation, Pod
 from ..cpulist import NO_CPUS, Cpus
-from ..errors import quoted
+from ..errors import printable, quoted
 from ..node.container import Container
 from ..node.procfs import Task
 from ..shim import record
@@ -34,6 +35,19 @@ class Entry:
     @property
     def pod(self) -> Pod:
         return Pod(self.container.annotations)
+
+    @cached_property
+    def name(self) -> str:
+        """Its name outside a pod, or nothing."""
+        return engines.name_of(self.container)
+
+    @property
+    def label(self) -> str:
+        """Its name in a message."""
+        pod = self.pod
+        names = "/".join(filter(None, [pod.namespace, pod.name, pod.container]))
+        names = names if pod.name else self.name
+        return printable(f"container {self.container.id[:13]}" + (f" ({names})" if names else ""))
 
     @property
     def cpuset(self) -> Cpus:

@@ -13,8 +13,10 @@ from pathlib import Path
 
 from ..cli import install, options
 from ..engines.containerd import distributions
-from ..errors import Refusal, quoted
-from ..inventory.dependents import named
+from ..engines.containerd.engine import Containerd
+from ..engines.engine import Location
+from ..errors import Refusal, named, quoted
+from ..node.host import Host
 from .api import Api
 from .cluster import Cluster
 from .loop import REMOVED, Identity, Loop
@@ -42,7 +44,9 @@ def main(action: str, pod_dir: str, *words: str) -> None:
         sys.exit(2)
     steps = Steps(orders, cluster, turns, print)
     identity = Identity(get("POOL", ""), get("POD_NAME", ""))
-    summary = Summary(orders.launcher, steps.setup)
+    summary = Summary(
+        orders.launcher, Containerd(Host(), Location(orders.config, orders.distribution))
+    )
     loop = Loop(identity, cluster, steps, summary, print, removes=removes)
     try:
         # If its Python has gone, the pod starts anew and brings another. A removal deletes that.

@@ -17,13 +17,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..doctor import launchers
-from ..doctor.finding import ERROR
 from ..engines.containerd import config, distributions, dump, k0s, place, plan
-from ..engines.containerd.change import Change
+from ..engines.containerd.change import CheckedChange
 from ..engines.toml import Table
-from ..errors import Refusal, printable
+from ..errors import Refusal, named, printable
+from ..finding import ERROR
 from ..inventory import Inventory, discover
-from ..inventory.dependents import named
 from ..launchers import launcher
 from ..node.host import Host
 from ..setup import command, lock, uninstall
@@ -67,7 +66,7 @@ class Steps:
         self.orders, self.cluster, self.turns, self.say = orders, cluster, turns, say
         self._written = b""
         self._restarts: list[float] = []
-        self._settled: tuple[object, Change] | None = None
+        self._settled: tuple[object, CheckedChange] | None = None
 
     def install(self) -> str:
         """Return what the operator should know, or nothing."""
@@ -126,7 +125,7 @@ class Steps:
             raise Refusal("this node has no containerd", "don't select it for ocishim")
         return setup
 
-    def _plan(self, default: bool) -> Change:
+    def _plan(self, default: bool) -> CheckedChange:
         """Planning starts containerd several times, so it is skipped while no file changes."""
         setup = self.setup()
         texts = (config.load(setup.main), [*map(text_of, place.sources(setup, HANDLER))])
@@ -134,12 +133,12 @@ class Steps:
             self._settled = texts, plan.add(setup, HANDLER, str(self.orders.launcher), default)
         return self._settled[1]
 
-    def _keep_launcher(self, change: Change) -> None:
+    def _keep_launcher(self, change: CheckedChange) -> None:
         with lock.held():
             plan.clear_drafts(change.setup)
             self._write_launcher(change)
 
-    def _write_launcher(self, change: Change) -> None:
+    def _write_launcher(self, change: CheckedChange) -> None:
         path = self.orders.launcher
         if self._written and launcher.head(path) == self._written and not self._faults():
             _prune_pythons(launcher.read(path).settings.python)
@@ -160,7 +159,7 @@ class Steps:
         fixable = (one for one in found if one.id != "launcher-writable")
         return [one.problem for one in fixable if severity in ("", one.severity)]
 
-    def _load(self, change: Change) -> None:
+    def _load(self, change: CheckedChange) -> None:
         """Write the config, and see to it that the running containerd has it."""
         daemon, path = self._daemon(change.setup, change.expected), str(self.orders.launcher)
         may_restart = self.orders.may_restart or self.cluster.labels.get(RESTART_LABEL) == "allowed"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,10 +11,8 @@ from .. import doctor
 from ..core import argv
 from ..cpulist import NO_CPUS, render
 from ..doctor import containers
-from ..doctor.finding import Finding
-from ..doctor.handlers import Configs
-from ..engines import crio
-from ..engines.containerd.distributions import Setup
+from ..engines.engine import Engine
+from ..finding import Finding
 from ..inventory import Inventory
 from ..inventory.entry import PLACED
 from ..launchers import launcher
@@ -43,8 +40,8 @@ class Unprotected(NamedTuple):
 
 
 class Summary:
-    def __init__(self, path: Path, setup: Callable[[], Setup]) -> None:
-        self._path, self._setup = path, setup
+    def __init__(self, path: Path, engine: Engine) -> None:
+        self._path, self._engine = path, engine
         self._worst: Finding | None = None
         self._basis: object = None
         self._due = 0.0
@@ -80,7 +77,7 @@ class Summary:
         return fields, [one for one in exposed if one.pod and argv.is_id(one.namespace)]
 
     def _examine(self, node: Inventory) -> None:
-        worst = doctor.worst(doctor.examine(node, Configs(self._setup(), crio.DEFAULT_PATH)))
+        worst = doctor.worst(doctor.examine(node, [self._engine]))
         # A count that grows, as of execs, is no reason to write the status again.
         if _gist(worst) != _gist(self._worst):
             self._worst = worst

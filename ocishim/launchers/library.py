@@ -57,7 +57,7 @@ def fill(library: Path, sources: dict[Path, bytes], python: str) -> None:
     for target, data in wanted.items():
         target.parent.mkdir(parents=True, exist_ok=True)
         if not target.is_file() or target.read_bytes() != data:
-            atomic.replace(target, data, 0o644)
+            atomic.replace(target, data, atomic.READABLE)
     for path in (library, *library.rglob("*")):
         if path.match(atomic.DRAFTS):
             path.unlink()

@@ -10,8 +10,7 @@ import posix
 
 from ..core import quickjson
 from ..core.quickjson import dig
-from ..core.request import Pod, is_pooled
-from ..errors import printable
+from ..core.request import is_pooled
 from . import cgroup, files
 from .host import Host
 
@@ -94,22 +93,6 @@ class Container:
         process = self.config.get("process")
         return process if isinstance(process, dict) else None
 
-    @property
-    def name(self) -> str:
-        """Its name outside a pod, or nothing."""
-        from . import names  # No exec needs it.
-
-        is_in_pod = Pod(self.annotations).name
-        return "" if is_in_pod else names.of(self.host, self.id, self.bundle, self.config)
-
-    @property
-    def label(self) -> str:
-        """Its name in a message."""
-        pod = Pod(self.annotations)
-        names = "/".join(filter(None, [pod.namespace, pod.name, pod.container]))
-        names = names if pod.name else self.name
-        return printable(f"container {self.id[:13]}" + (f" ({names})" if names else ""))
-
     def threads(self) -> list[int]:
         return cgroup.threads_of(self.host, self.cpuset_dir, self.pid)
 
@@ -123,10 +106,7 @@ class Container:
         return files.exists(f"{self.state_dir}/ocishim.shared")
 
     def sharing(self) -> Sharing:
-        from ..core.shared import (
-            NOTE,
-            Sharing,
-        )  # Only containers that ask for shared CPUs pay for it.
+        from ..core.shared import NOTE, Sharing  # Only containers with an offer pay for it.
 
         return Sharing.from_line(self.host.text(self.note_path(NOTE)))
 

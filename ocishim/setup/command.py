@@ -20,7 +20,7 @@ def link(launcher: Path, folder: Path) -> bool:
     has_other = not all(map(_is_ours, found))
     if _is_ours(place) and has_other:
         # An engine may have been given this very path.
-        if all(one.program != place for one in dependents.everyone()):
+        if all(dependent.program != place for dependent in dependents.everyone()):
             place.unlink()
     elif not has_other and (_is_ours(place) or not os.path.lexists(place)):
         _point(place, path_of(launcher))

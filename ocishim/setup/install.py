@@ -87,8 +87,8 @@ def write(new: Launcher) -> Launcher:
         if is_new:
             undo.callback(remove_tree, folder, path.parents[1])
         library.fill(folder, library.own_files(), python)
-        with atomic.replacing(path, text, 0o755):
-            atomic.replace(command.path_of(path), _command(python, folder), 0o755)
+        with atomic.replacing(path, text, atomic.RUNNABLE):
+            atomic.replace(command.path_of(path), _command(python, folder), atomic.RUNNABLE)
             undo.pop_all()
     _prune(folder.parent, folder, Path(old.library) if old else None)
     return new

@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 import shlex
+from contextlib import suppress
 from pathlib import Path
 
+from ..core.shared import Obstacle
+from ..cpulist import NO_CPUS
 from ..errors import Refusal
-from ..inventory import dependents
+from ..inventory import Inventory, dependents
 from ..inventory.dependents import Dependent
 from ..launchers import launcher
-from ..node import files
+from ..launchers.launcher import Launcher
+from ..node import files, gather
+from ..node.container import Container
+from ..node.host import Host
+from ..shim.notes import Notes
+from ..shim.shared.cpus import PATIENCE, SharedCpus
 from ..system import atomic
-from . import command, install, unshare
+from . import command, install
 
 
 def uninstall(prefix: Path, name: str, *, force: bool) -> list[Dependent]:
@@ -23,7 +31,7 @@ def uninstall(prefix: Path, name: str, *, force: bool) -> list[Dependent]:
     if users and not force:
         _make_stub(path)
     else:
-        unshare.containers_of(path)
+        _withdraw_offer(path)
         path.unlink(missing_ok=True)
         install.remove_tree(home, prefix)
         command.unlink(path.parent)
@@ -46,5 +54,39 @@ def _make_stub(path: Path) -> None:
         real = files.encode(shlex.quote(launcher.read(path).settings.runtime_path))
     except Refusal as error:
         raise Refusal(error.problem, "install it again, and then uninstall it") from None
-    with atomic.replacing(path, b'#!/bin/sh\n%s\nexec %s "$@"\n' % (launcher.RETIRED, real), 0o755):
-        unshare.containers_of(path)
+    stub = b'#!/bin/sh\n%s\nexec %s "$@"\n' % (launcher.RETIRED, real)
+    with atomic.replacing(path, stub, atomic.RUNNABLE):
+        _withdraw_offer(path)
+
+
+def _withdraw_offer(path: Path) -> None:
+    """Take the shared CPUs out of a launcher's running containers.
+
+    Their updates will go straight to the runtime. That would leave their view of the cpuset stale,
+    and before Linux 6.2 even an update to the same list would cost their threads their pins.
+    """
+    if not (going := launcher.read_if_any(path)):
+        return
+    node, kind = Inventory(Host()), going.settings.kind
+    others = [other.settings.kind for other in node.installed if not other.path.samefile(path)]
+    for entry in node.entries:
+        if entry.route.doubt:  # Then it must be the only launcher that it can be.
+            is_served = entry.container.kind == kind not in others
+        else:
+            is_served = bool(entry.route.launcher and entry.route.launcher.path.samefile(path))
+        # A run that was killed may have left only the view.
+        if is_served and (entry.container.has_offer or entry.facts.offer):
+            _withdraw(entry.container, going)
+
+
+def _withdraw(container: Container, going: Launcher) -> None:
+    # It may end meanwhile.
+    with (
+        Notes(container.state_dir, container.pid) as notes,
+        suppress(OSError, ValueError, Obstacle),
+    ):
+        notes.lock(PATIENCE)
+        shared = SharedCpus.of(container, notes, gather.isolated(Host(), going.settings))
+        shared.put_right()
+        shared.state.offer = NO_CPUS  # Or a call that is on its way would add them again.
+        shared.withdraw("uninstalled")

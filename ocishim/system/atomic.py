@@ -2,32 +2,66 @@
 
 from __future__ import annotations
 
+import errno
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 DRAFTS = ".ocishim-*.tmp"
+_ACL = "system.posix_acl_access"
 
 
-def replace(
-    path: Path,
-    data: bytes,
-    mode: int,
-    owner: tuple[int, int] | None = None,
-    folder: Path | None = None,
-) -> None:
-    with replacing(path, data, mode, owner, folder):
+class Access(NamedTuple):
+    """Who may read and write a file."""
+
+    mode: int
+    owner: tuple[int, int] | None = None
+    attributes: dict[str, bytes] | None = None  # Its ACL and label. None leaves the folder's.
+
+    @classmethod
+    def of(cls, path: Path) -> Access:
+        if not path.exists():
+            return READABLE
+        status = path.stat()
+        attributes = {name: os.getxattr(path, name) for name in _attribute_names(path)}
+        return cls(stat.S_IMODE(status.st_mode), (status.st_uid, status.st_gid), attributes)
+
+    def give_to(self, fd: int) -> None:
+        if self.owner:
+            os.fchown(fd, *self.owner)
+        if self.attributes is not None:
+            if _ACL in _attribute_names(fd):  # It has come from the folder's default ACL.
+                os.removexattr(fd, _ACL)
+            for name, value in self.attributes.items():
+                os.setxattr(fd, name, value)
+        os.fchmod(fd, self.mode)
+
+
+READABLE, RUNNABLE = Access(0o644), Access(0o755)
+
+
+def _attribute_names(file: Path | int) -> list[str]:
+    try:
+        names = os.listxattr(file)
+    except OSError as error:
+        if error.errno != errno.ENOTSUP:
+            raise
+        return []
+    # The others, such as IMA's hash, are about the old contents.
+    return [name for name in names if name.startswith(("system.", "user.", "security.selinux"))]
+
+
+def replace(path: Path, data: bytes, access: Access, folder: Path | None = None) -> None:
+    with replacing(path, data, access, folder):
         pass
 
 
 @contextmanager
 def replacing(
-    path: Path,
-    data: bytes,
-    mode: int,
-    owner: tuple[int, int] | None = None,
-    folder: Path | None = None,
+    path: Path, data: bytes, access: Access, folder: Path | None = None
 ) -> Iterator[None]:
     """Write a draft in `folder` or beside `path`, and rename it if the body succeeds.
 
@@ -39,9 +73,7 @@ def replacing(
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(data)
             file.flush()
-            if owner:
-                os.fchown(file.fileno(), *owner)
-            os.fchmod(file.fileno(), mode)
+            access.give_to(file.fileno())
             os.fsync(file.fileno())
         yield
         os.replace(draft, path)

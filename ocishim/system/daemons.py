@@ -7,39 +7,50 @@ import socket
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
+from subprocess import CompletedProcess
+from typing import Any
 
-from ..errors import Refusal
+from ..errors import Refusal, printable
 from ..node import files, procfs
 
 
 def command_lines(name: str) -> list[list[str]]:
     """Return those of root's processes with this name. Any user can give one a name."""
     found = []
-    for pid in procfs.pids():
+    for pid in procfs.called(name):
         with suppress(OSError):
-            if files.peek(f"/proc/{pid}/comm") == name and os.stat(f"/proc/{pid}").st_uid == 0:
+            if os.stat(f"/proc/{pid}").st_uid == 0:
                 found.append(files.read(f"/proc/{pid}/cmdline").split("\0"))
     return found
 
 
-def flag(words: list[str], *names: str) -> str:
-    """Return the value of the first flag with one of these names, or nothing."""
+def flags(words: list[str], *names: str) -> list[str]:
+    """Return the value of each flag with one of these names."""
+    values = []
     for word, following in zip(words, [*words[1:], ""]):
         name, equals, value = word.partition("=")
         if name in names:
-            return value if equals else following
-    return ""
+            values.append(value if equals else following)
+    return values
 
 
-def run(*command: str, fds: Sequence[int] = ()) -> subprocess.CompletedProcess[bytes]:
-    """Run a daemon's program for an answer, such as what it makes of a config."""
+def flag(words: list[str], *names: str) -> str:
+    return next(iter(flags(words, *names)), "")
+
+
+def run(*command: str, fds: Sequence[int] = (), **options: Any) -> CompletedProcess[bytes]:
+    """Run an engine's program for an answer, such as what it makes of a config."""
     try:
         # In /, as under systemd: old containerds resolve relative globs in the working directory.
         return subprocess.run(
-            command, input=b"", capture_output=True, cwd="/", pass_fds=fds, timeout=120
+            command, input=b"", capture_output=True, cwd="/", pass_fds=fds, timeout=120, **options
         )
     except subprocess.TimeoutExpired:
-        raise Refusal(f"{' '.join(command)} does not finish", "run it to see why") from None
+        raise Refusal(f"{' '.join(command[:4])} does not finish", "run it to see why") from None
+
+
+def last_complaint(result: CompletedProcess[bytes]) -> str:
+    return printable("".join(files.decode(result.stderr).strip().splitlines()[-1:]), 600)
 
 
 def get(address: str, path: str) -> str | None:

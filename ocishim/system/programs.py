@@ -10,6 +10,12 @@ from ..node import files
 from ..node.host import Host
 
 SYSTEM_PATH = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"]
+# containerd puts these first on its shims' PATH.
+SHIM_PATH = [
+    "/opt/containerd/bin",
+    "/var/lib/rancher/k3s/agent/containerd/bin",
+    "/var/lib/rancher/rke2/agent/containerd/bin",
+]
 
 
 def user_path() -> list[str]:

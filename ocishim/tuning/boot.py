@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from ..cpulist import NO_CPUS, Cpus, render
+from ..finding import BOOT
 from ..node.host import CPU_DIR, Host
 from . import interrupts
-from .setting import BOOT, Difference, Setting
+from .setting import Difference, Setting
 from .split import Split
 
 _CLOCKSOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksource"

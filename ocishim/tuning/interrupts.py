@@ -11,10 +11,11 @@ from typing import NamedTuple
 from .. import cpulist
 from ..cpulist import NO_CPUS, Cpus, render
 from ..errors import printable
+from ..finding import RESTART
 from ..node import procfs
 from ..node.host import CPU_DIR, Host
 from . import tuned
-from .setting import NAMED, RESTART, Difference, Mask, ProfileLine, Setting, from_hex, to_hex
+from .setting import NAMED, Difference, Mask, ProfileLine, Setting, from_hex, to_hex
 from .split import Split
 
 DEFAULT_MASK = "/proc/irq/default_smp_affinity"

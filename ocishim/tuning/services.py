@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from ..cpulist import render
+from ..finding import BOOT, RESTART
 from ..node import procfs
 from ..node.host import Host
 from . import kubelet, tuned
-from .setting import BOOT, RESTART, Difference, Setting
+from .setting import Difference, Setting
 from .split import Split
 
 SYSTEMD_DROP_IN = "/etc/systemd/system.conf.d/ocishim.conf"

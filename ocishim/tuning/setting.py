@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 from ..cpulist import NO_CPUS, Cpus, render
 from ..errors import printable
+from ..finding import NOW
 from ..node.host import Host
 from .split import Split
 
-# When a change takes effect, in the order in which an operator makes them.
-NOW, RESTART, BOOT = STAGES = ("now", "restart", "boot")
 # Groups that are in a profile only on request.
 NODE_WIDE, POWER = "node-wide", "power"
 NAMED = 5

@@ -43,7 +43,7 @@ def verify(
 ) -> Verdict:
     container, facts, decision = entry.container, entry.facts, entry.decision
     if files.exists(f"{container.state_dir}/exec.fifo"):  # Both runtimes remove that at `start`.
-        raise Refusal(f"{container.label} has not been started", "start it, and try again")
+        raise Refusal(f"{entry.label} has not been started", "start it, and try again")
     isolated = facts.machine.isolated
     # As containerd is on a tuned node; what the launcher inherits is not ocishim's doing.
     procfs.pin(0, frozenset(os.sched_getaffinity(0)) - isolated)

@@ -177,7 +177,7 @@ class Containers:
         stamp = _stamp(node.host, path, container.cpuset_dir)
         entry, one = node.entry(container), old
         if not one or one.pid != container.pid:
-            label = Label.of(container.id, container.annotations, container.name)
+            label = Label.of(container.id, container.annotations, entry.name)
             born = _birth(container.pid)
             one = Watched(path, container.pid, label, container.cpuset_dir, born, container.cpu_dir)
             self._all.insert(0, one)

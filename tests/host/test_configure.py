@@ -233,7 +233,7 @@ def test_on_the_oldest_python(node):
 def test_the_example_is_what_configure_would_write(node):
     text = (CHECKOUT / "examples/containerd.toml").read_text()
     node.main.write_text(text.replace("/usr/local/bin/ocishim-runc", str(node.launcher)))
-    assert "nothing is changed" in node.configure().stdout
+    assert "Nothing is changed" in node.configure().stdout
 
 
 def test_snippets_for_other_engines(session_bed):

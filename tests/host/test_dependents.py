@@ -25,6 +25,13 @@ from ..support.wholenode import (
 )
 
 COPY = Path("/usr/local/lib/ocishim")
+podmans = pytest.mark.parametrize(
+    "binary",
+    [
+        pytest.param(Path("/usr/bin/podman"), id="4"),
+        pytest.param(PODMAN_5, marks=pytest.mark.long, id="5"),
+    ],
+)
 
 
 def refusal(*args):
@@ -91,6 +98,8 @@ Steps(orders, mock.Mock(), mock.Mock(), print).remove()"""
         in run(PYTHON, "-c", steps, cwd=CHECKOUT, check=False, text=True).stderr
     )
     assert "ocishim" in containerd.MAIN.read_text()
+    containerd.stop()
+    wait_for(lambda: "stopped pods are unknown" in refusal("configure", "containerd", "--undo"))
 
 
 def test_the_path_stays_for_a_handler_that_has_no_container(start):
@@ -116,6 +125,9 @@ def test_the_path_stays_for_a_stopped_container_of_containerd(start):
     options = ["--runc-binary", LAUNCHER, "--rootfs", "--null-io", "--cgroup="]
     containerd.ctr("run", *options, containerd.bed.rootfs, "once", "/bin/true")
     assert_stays_for("container once")
+    containerd.stop()
+    assert_stays_for("its stopped containers are unknown")
+    containerd.restart()
     containerd.ctr("container", "rm", "once")
     assert_goes()
 
@@ -142,11 +154,9 @@ def test_the_path_stays_for_a_container_that_reaches_it_in_another_way(start, wa
     assert_goes()
 
 
-@pytest.mark.parametrize(
-    "binary", ["podman", pytest.param(PODMAN_5, marks=pytest.mark.long, id="5")]
-)
+@podmans
 def test_podmans_stopped_containers(start, binary):
-    require(shutil.which(binary), binary)
+    require(binary)
     podman, before = start(Podman, binary), snapshot("/etc/containers")
     ocishim("install")
     ocishim("configure", "podman", "--write")
@@ -169,6 +179,104 @@ def test_podmans_stopped_containers(start, binary):
     podman.start("by-path")
     podman.remove("by-path")
     assert_goes()
+
+
+def _append(path, text):
+    write(path, Path(path).read_text() + text)
+
+
+def _transient_store(_):
+    _append("/etc/containers/storage.conf", "transient_store = true\n")
+
+
+def _static_dir(_):
+    _append("/etc/containers/containers.conf", 'static_dir = "/var/lib/elsewhere"\n')
+
+
+def _other_root(podman):
+    podman.flags = ["--root=/var/lib/other", "--runroot=/run/other", "--storage-driver=vfs"]
+
+
+@podmans
+@pytest.mark.parametrize("move", [_transient_store, _static_dir, _other_root])
+def test_podmans_containers_are_found_in_any_store(start, binary, move):
+    require(binary)
+    move(podman := start(Podman, binary))
+    ocishim("install")
+    ocishim("configure", "podman", "--write")
+    podman.run("feed", "ocishim")
+    assert "needed by container feed;" in refusal("configure", "podman", "--undo")
+    assert podman.exec("feed") == "1"
+    if move is not _other_root:  # Only its conmon tells of that one.
+        podman.finish("feed")
+        assert "needed by container feed;" in refusal("configure", "podman", "--undo")
+    podman.remove("feed")
+    wait_for(lambda: not ocishim("configure", "podman", "--undo", check=False).returncode)
+
+
+def test_a_podman_that_does_not_answer_may_have_containers(start):
+    start(Podman)
+    ocishim("install")
+    ocishim("configure", "podman", "--write")
+    write("/etc/containers/storage.conf", '[storage]\ndriver = "none-such"\n')
+    assert "Podman does not list the containers of root" in refusal("configure", "podman", "--undo")
+    assert_stays_for("Podman does not list the containers of root")
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("storage.conf", 'rootless_storage_path = "/opt/$USER/store"'),
+        ("storage.rootless.conf.d/10-site.conf", 'graphroot = "/opt/${UID}/store"'),
+    ],
+)
+def test_a_user_whose_store_is_not_in_their_home_is_asked(start, file, text):
+    """The real one is in tests/guest/test_one_machine.py, and Podman 6 is not packaged yet."""
+    start(Podman)
+    ocishim("install")
+    ocishim("configure", "podman", "--write")
+    write("/etc/subuid", "nobody:100000:65536\nbin:200000:65536\n")
+    write(f"/etc/containers/{file}", f"[storage]\n{text}\n")
+    for owner in ("nobody", "65534"):
+        run("install", "-d", "-o", "nobody", f"/opt/{owner}/store")
+    answer = 'case $2 in ps) echo 1 ;; *) echo "1 of-$(id -un) ocishim" ;; esac'
+    script(Path("/usr/local/bin/podman"), f'[ "$(id -u)" = 0 ] || {answer}')
+    assert "needed by container of-nobody;" in refusal("configure", "podman", "--undo")
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        "/etc/containers/containers.rootful.conf.d/site.conf",
+        "/etc/containers/containers.rootless.conf.d/1000/site.conf",
+    ],
+)
+def test_podman_6_keeps_its_default_runtime(start, file):
+    start(Podman)
+    ocishim("install")
+    ocishim("configure", "podman", "--write")
+    write(file, '[engine]\nruntime = "ocishim"\n')
+    assert f"{file} makes ocishim Podman's runtime" in refusal("configure", "podman", "--undo")
+
+
+def test_a_drop_in_that_is_a_link_goes_without_its_target(start):
+    podman = start(Podman)
+    ocishim("install")
+    ocishim("configure", "podman", "--write")
+    link = Path("/etc/containers/containers.conf.d/ocishim.conf")
+    text, target = link.read_text(), Path(shutil.move(link, "/opt"))
+    link.symlink_to(target)
+    ocishim("configure", "podman", "--undo")
+    assert (link.is_symlink(), target.read_text()) == (False, text)
+    podman.call("ps")
+
+
+def test_a_dockerd_that_is_stopped_may_have_containers(start):
+    docker = start(Docker)
+    ocishim("install")
+    ocishim("configure", "docker", "--write")
+    docker.stop()
+    assert "when docker ps works" in refusal("configure", "docker", "--undo")
 
 
 def test_dockers_stopped_containers(start):

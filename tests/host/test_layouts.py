@@ -123,7 +123,7 @@ def test_after_a_real_migration(node):
     node.main.write_text(SYSTEMD)
     node.configure()
     node.main.write_bytes(run(node.containerd, "--config", node.main, "config", "migrate").stdout)
-    assert "nothing is changed" in node.configure().stdout
+    assert "Nothing is changed" in node.configure().stdout
     node.configure("--undo")
     assert node.handlers().keys() == {"runc"}
 
@@ -204,7 +204,7 @@ def written_by_configure(node, unit):
     where = ["configure", "containerd", "--config", node.main, "--launcher", node.launcher]
     assert f"systemctl restart {unit}." in ocishim(*where).stdout
     changed = {p: data for p, (data, _) in node.files().items() if before.get(p, [0])[0] != data}
-    assert "nothing is changed" in ocishim(*where).stdout
+    assert "Nothing is changed" in ocishim(*where).stdout
     ocishim(*where, "--undo")
     assert node.files() == before
     return {str(path.relative_to(node.folder)): data.decode() for path, data in changed.items()}
@@ -239,7 +239,7 @@ def test_an_older_k3s_gets_a_template(session_bed, tmp_path, version, base, temp
     node.configure()
     node.main.write_text(text.replace('{{ template "base" . }}', base))  # As k3s does at its start.
     assert_is_ours(node.handlers()["ocishim"], node)
-    assert "nothing is changed" in node.configure().stdout
+    assert "Nothing is changed" in node.configure().stdout
     node.configure("--undo")
     assert not (node.folder / template).exists()
 

@@ -1,6 +1,7 @@
 """One machine with Podman or Docker: their configs, containers' names, and doctor."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 import tomllib
 
+from ..support.acl import ACL, acl_for_user
 from ..support.bed import ocishim
 from ..support.stubs import script
 from ..support.watching import watching
@@ -81,6 +83,9 @@ def test_a_later_edit_of_daemon_json_outlasts_the_undo(configure, tmp_path):
     [
         (b'{"a": 1,}', "--write", "not valid JSON"),
         ("{}".encode("utf-16"), "--write", "save it as UTF-8"),
+        ("\xa0{}".encode(), "--write", "not valid JSON"),
+        (b'\f{"mtu": 1}', "--write", "not valid JSON"),
+        (b"\f", "--write", "not valid JSON"),
         (b"[]", "--write", "not a config of dockerd"),
         (b'{"runtimes": {}, "runtimes": {}}', "--write", "repeated"),
         (b'{"runtimes": {"ocishim": {"path": "/bin/true"}}}', "--write", "another --name"),
@@ -97,6 +102,31 @@ def test_a_daemon_json_that_is_left_alone(configure, tmp_path, data, flag, cause
     before, result = snapshot(tmp_path), configure("docker", flag, check=False)
     assert (result.returncode, result.stderr.count("\n"), snapshot(tmp_path)) == (2, 1, before)
     assert cause in result.stderr
+
+
+def test_a_daemon_json_that_is_a_loop_of_links(configure, tmp_path):
+    (tmp_path / "daemon.json").symlink_to("daemon.json")
+    result = configure("docker", "--write", check=False)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+    assert "daemon.json: Too many levels of symbolic links" in result.stderr
+
+
+def test_the_locale_does_not_matter(configure, tmp_path):
+    (tmp_path / "daemon.json").write_text('{"labels": ["owner=Zo\xeb"]}')
+    env = {"PATH": "/usr/bin", "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert "Zo\xeb" in configure("docker", "--write", env=env).stdout
+    assert json.loads((tmp_path / "daemon.json").read_text())["labels"] == ["owner=Zo\xeb"]
+
+
+def test_daemon_json_keeps_its_acl_and_its_hard_link(configure, tmp_path):
+    (main := tmp_path / "daemon.json").write_text(DAEMON)
+    os.setxattr(main, ACL, acl := acl_for_user(65534))
+    os.link(main, other := tmp_path / "other")
+    configure("docker", "--write")
+    assert "ocishim" in other.read_text()
+    assert [os.getxattr(path, ACL) for path in tmp_path.iterdir()] == [acl] * 3
+    configure("docker", "--undo")
+    assert (other.read_text(), other.samefile(main), os.getxattr(main, ACL)) == (DAEMON, True, acl)
 
 
 def test_dockerd_checks_the_result_if_it_can(configure, tmp_path):

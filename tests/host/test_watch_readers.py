@@ -91,7 +91,8 @@ def test_a_long_run_logs_its_progress(box):
 @contextmanager
 def into_a_pipe(box, *options):
     """Yield the watch, and the pipe's other end. Its room for lines is a few of them."""
-    code = "from ocishim.cli import main, output; output.MOST_BYTES = 4096; main()"
+    code = "from ocishim import cli; from ocishim.watch import output\n"
+    code += "output.MOST_BYTES = 4096; cli.main()"
     port, (source, sink) = free_port(), os.pipe()
     fcntl.fcntl(sink, fcntl.F_SETPIPE_SZ, 4096)
     command = [PYTHON, "-Bc", code, "watch", *where(box), f"--listen={port}", *options]

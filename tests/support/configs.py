@@ -79,7 +79,7 @@ class Node:
         assert self.files() == original
         assert f"restart {unit}" in self.configure().stdout
         changed, handlers = self.files(), self.handlers()
-        assert "nothing is changed" in self.configure().stdout
+        assert "Nothing is changed" in self.configure().stdout
         assert self.files() == changed
         assert handlers["ocishim"]["options"]["BinaryName"] == str(self.launcher)
         assert handlers["ocishim"]["pod_annotations"][-4:] == [*KEYS, *(f"{k}/*" for k in KEYS)]

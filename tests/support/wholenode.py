@@ -183,8 +183,8 @@ disabled_plugins = ["io.containerd.nri.v1.nri"]
 
 
 class Podman:
-    def __init__(self, bed, binary="podman"):
-        self.bed, self.binary, self.pods = bed, binary, set()
+    def __init__(self, bed, binary="/usr/bin/podman"):
+        self.bed, self.pods, self.flags = bed, set(), []
         folders = 'graphroot = "/var/lib/containers/storage"\nrunroot = "/run/containers/storage"'
         write("/etc/containers/storage.conf", f'[storage]\ndriver = "vfs"\n{folders}\n')
         engine = 'cgroup_manager = "cgroupfs"\nevents_logger = "none"\nlock_type = "file"'
@@ -192,11 +192,12 @@ class Podman:
         # conda-forge's build has an /etc of its own, but reads its user's files even for root.
         Path("/run/.config").mkdir()
         Path("/run/.config/containers").symlink_to("/etc/containers")
+        env = "HOME=/run CONTAINERS_STORAGE_CONF=/etc/containers/storage.conf"
+        script(Path("/usr/local/bin/podman"), f'{env} exec {binary} "$@"')
 
     def call(self, *args, **options):
-        env = {"PATH": "/usr/local/bin:/usr/sbin:/usr/bin", "HOME": "/run"}
-        env["CONTAINERS_STORAGE_CONF"] = "/etc/containers/storage.conf"
-        return run(self.binary, *args, env=env, text=True, **options)
+        env = {"PATH": "/usr/local/bin:/usr/sbin:/usr/bin"}
+        return run("podman", *self.flags, *args, env=env, text=True, **options)
 
     def restart(self):
         self.call("ps", "--all")
@@ -237,15 +238,16 @@ class Podman:
 
 
 class _Server(socketserver.UnixStreamServer):
-    """A daemon's answer to one HTTP request."""
+    """A daemon's socket. `answer` is given the path of each HTTP request."""
 
-    def __init__(self, address, path, answer):
+    def __init__(self, address, answer):
         class Handler(socketserver.StreamRequestHandler):
             def handle(self):
-                assert self.rfile.readline().startswith(f"GET {path} ".encode())
+                method, path, _ = self.rfile.readline().decode().split()
+                assert method == "GET"
                 while self.rfile.readline().strip():
                     pass
-                self.wfile.write(f"HTTP/1.0 200 OK\r\n\r\n{answer()}\n".encode())
+                self.wfile.write(f"HTTP/1.0 200 OK\r\n\r\n{answer(path)}\n".encode())
 
         super().__init__(address, Handler)
         threading.Thread(target=self.serve_forever, args=[0.05]).start()
@@ -278,9 +280,10 @@ runtime_path = "{RUNC}"
         script(Path("/usr/local/bin/crio"), "echo crio version 1.37.0")
         self.restart()
         Path("/run/crio").mkdir()
-        self.server = _Server("/run/crio/crio.sock", "/config", self._loaded)
+        self.server = _Server("/run/crio/crio.sock", self._loaded)
 
-    def _loaded(self):
+    def _loaded(self, path):
+        assert path == "/config"
         table = {"default_runtime": self.default, "runtimes": self.handlers}
         return "\n".join(toml.lines(["crio", "runtime"], table))
 
@@ -348,31 +351,43 @@ class Docker:
     MAIN = Path("/etc/docker/daemon.json")
 
     def __init__(self, _):
-        self.pods = {}
+        self.pods = {}  # Each one's runtime, by its name, which is also its id.
         write(self.MAIN, '{\n\t"iptables": false\n}\n')
         self.restart()
-        self.server = _Server("/run/docker.sock", "/info", self._info)
+        self.server = _Server("/run/docker.sock", self._answer)
+        stand_in = script(Path("/usr/local/bin/dockerd"), '[ "$1" ] || { echo; read -r line; }')
+        self.process = subprocess.Popen(stand_in, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.process.stdout.readline()
 
-    def _info(self):
-        return json.dumps({"Runtimes": {n: {"path": str(p)} for n, p in self.handlers.items()}})
+    def _answer(self, path):
+        answers = {
+            "/info": {"Runtimes": {n: {"path": str(p)} for n, p in self.handlers.items()}},
+            "/containers/json?all=1": [{"Id": name} for name in self.pods],
+        }
+        for name, runtime in self.pods.items():
+            details = {"Name": f"/{name}", "HostConfig": {"Runtime": runtime}}
+            answers[f"/containers/{name}/json"] = details
+        return json.dumps(answers[path])
 
     def restart(self):
         listed = json.loads(self.MAIN.read_text()).get("runtimes", {})
         self.handlers = {"runc": RUNC, **{name: one["path"] for name, one in listed.items()}}
 
+    def stop(self):
+        if self.process.returncode is None:
+            self.process.communicate()
+
     def run(self, name, handler=""):
-        self.pods[name] = folder = Path("/var/lib/docker/containers", uuid.uuid4().hex)
-        write(folder / "config.v2.json", json.dumps({"Name": f"/{name}"}))
-        write(folder / "hostconfig.json", json.dumps({"Runtime": handler or "runc"}))
+        self.pods[name] = handler or "runc"
 
     def exec(self, name):
-        handler = json.loads((self.pods[name] / "hostconfig.json").read_text())["Runtime"]
-        return run(self.handlers[handler], "--version").stdout
+        return run(self.handlers[self.pods[name]], "--version").stdout
 
     cycle = exec
 
     def remove(self, name):
-        shutil.rmtree(self.pods.pop(name))
+        del self.pods[name]
 
     def close(self):
+        self.stop()
         self.server.close()

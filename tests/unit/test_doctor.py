@@ -7,7 +7,7 @@ import pytest
 
 from ocishim import doctor
 from ocishim.core.request import EXEC_CPUS, PATTERNS, TRANSITION
-from ocishim.doctor.finding import Finding
+from ocishim.finding import Finding
 from ocishim.node.host import Host
 
 from ..support.bed import annotations, ocishim

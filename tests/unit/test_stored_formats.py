@@ -4,15 +4,15 @@ import json
 
 import pytest
 
-from ocishim.cli import configure_tuned
 from ocishim.core import bundle
 from ocishim.core.shared import CAUSES, Sharing
 from ocishim.core.shared_masks import Change
-from ocishim.engines import crio
 from ocishim.engines.containerd import edit
+from ocishim.engines.crio import config as crio
 from ocishim.launchers import launcher
 from ocishim.node.host import Host
 from ocishim.shim import record
+from ocishim.tuning import configure as configure_tuned
 from ocishim.tuning import tuned
 
 LAUNCHER_1 = (
@@ -141,7 +141,9 @@ def test_files_of_our_own(tmp_path):
     mark = "# ocishim made this file, and removes it with its last block.\n"
     assert edit.is_empty_file_of_ours(mark) and edit.is_empty_file_of_ours(f"version = 2\n{mark}")
     text = "# `ocishim configure crio` rewrites this file. It is modelled on the handler runc.\n"
-    config = crio.Config(tmp_path / "crio.conf", {tmp_path / "crio.conf.d/99-ocishim.conf": text})
+    config = crio.CrioConfig(
+        tmp_path / "crio.conf", {tmp_path / "crio.conf.d/99-ocishim.conf": text}
+    )
     assert config.model_of("ocishim") == "runc"
 
 
@@ -160,6 +162,6 @@ def test_our_profile_for_tuned(tmp_path):
         "\n[main]\ninclude=site,powersave\n"
     )
     host = Host(str(tmp_path))
-    assert [change.path for change in configure_tuned.removal(host)] == [path]
+    assert [change.path for change in configure_tuned.removal(host).rewrites] == [path]
     (tmp_path / "etc/tuned/active_profile").write_text("ocishim\n")
     assert tuned.base(Host(str(tmp_path))) == ["site", "powersave"]

@@ -1,6 +1,7 @@
 """The audit and the profile for tuned, on a sysroot."""
 
 import json
+import os
 import re
 
 import pytest
@@ -219,6 +220,17 @@ def test_it_is_written_where_this_tuned_looks_and_undone(node, files, folder):
     node.write("etc/tuned/active_profile", "plain")
     node.configure("--undo")
     assert node.files() == before
+
+
+@pytest.mark.parametrize("linked", ["etc/tuned/ocishim", "etc/tuned/ocishim/tuned.conf"])
+def test_a_profile_that_is_a_link_goes_without_its_target(node, linked):
+    node.put(WITH_TUNED)
+    node.configure("--write")
+    link, text = node.path / linked, node.configure().stdout
+    link.symlink_to(link.rename(node.path / link.name))
+    node.configure("--undo")
+    (kept,) = [*node.path.glob("tuned.conf"), *node.path.glob("ocishim/tuned.conf")]
+    assert (os.path.lexists(node.path / "etc/tuned/ocishim"), kept.read_text()) == (False, text)
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from ...core.quickjson import dig
 from ...errors import Refusal
+from ...node import files
 from ...system import programs
-from ...system.rewrite import text_of
+from ...system.rewrite import real, text_of
 from ..toml import Table
 from . import config
 from .config import File
@@ -23,6 +24,7 @@ class Distribution:
     config: str
     socket: str
     state: str
+    data: str
     units: tuple[str, ...]
     bin_dirs: tuple[str, ...] = ()  # Folders with its own containerd and runc.
     templates: tuple[str, ...] = ()  # It generates the config from the first that is beside it.
@@ -36,6 +38,7 @@ CONTAINERD = Distribution(
     config="/etc/containerd/config.toml",
     socket="/run/containerd/containerd.sock",
     state="/run/containerd",
+    data="/var/lib/containerd",
     units=("containerd",),
 )
 K3S = Distribution(
@@ -43,6 +46,7 @@ K3S = Distribution(
     config="/var/lib/rancher/k3s/agent/etc/containerd/config.toml",
     socket="/run/k3s/containerd/containerd.sock",
     state="/run/k3s/containerd",
+    data="/var/lib/rancher/k3s/agent/containerd",
     units=("k3s", "k3s-agent"),
     bin_dirs=("/var/lib/rancher/k3s/data/current/bin",),
     templates=_K3S_TEMPLATES,
@@ -53,6 +57,7 @@ RKE2 = Distribution(
     config="/var/lib/rancher/rke2/agent/etc/containerd/config.toml",
     socket=K3S.socket,
     state=K3S.state,
+    data="/var/lib/rancher/rke2/agent/containerd",
     units=("rke2-server", "rke2-agent"),
     bin_dirs=("/var/lib/rancher/rke2/bin",),
     templates=_K3S_TEMPLATES,
@@ -64,6 +69,7 @@ K0S = Distribution(
     config="/etc/k0s/containerd.toml",
     socket="/run/k0s/containerd.sock",
     state="/run/k0s/containerd",
+    data="/var/lib/k0s/containerd",
     units=("k0sworker", "k0scontroller"),
     bin_dirs=("/var/lib/k0s/bin",),
     mark="k0s_managed=true",
@@ -74,6 +80,7 @@ MICROK8S = Distribution(
     config="/var/snap/microk8s/current/args/containerd.toml",
     socket="/var/snap/microk8s/common/run/containerd.sock",
     state="/var/snap/microk8s/common/run/containerd",
+    data="/var/snap/microk8s/common/var/lib/containerd",
     units=("snap.microk8s.daemon-containerd",),
     bin_dirs=("/snap/microk8s/current/bin",),
     templates=("containerd-template.toml",),
@@ -133,6 +140,11 @@ class Setup:
         first, *others = self.units
         return f"systemctl restart {first}" + "".join(f" (or {unit})" for unit in others)
 
+    def has_data(self, reading: Table, folder: str) -> bool:
+        """Whether containerd has stored anything in that folder of its root."""
+        named = reading.get("root") if self.distribution == CONTAINERD else ""
+        return bool(files.entries(f"{self.root}{named or self.distribution.data}/{folder}"))
+
     def socket(self, reading: Table) -> str:
         if self.distribution != CONTAINERD:  # They name it in a flag, which wins.
             return self.root + self.distribution.socket
@@ -174,7 +186,7 @@ def _of_config(main: Path) -> Distribution:
     opening = File(main, text_of(main) or "").opening
     for one in ALL.values():
         # MicroK8s's `current` is a link to a numbered folder.
-        is_there = str(main).endswith(one.config) or main.resolve() == Path(one.config).resolve()
+        is_there = str(main).endswith(one.config) or real(main) == real(Path(one.config))
         if one != CONTAINERD and (is_there or re.search(one.mark, opening)):
             return one
     return CONTAINERD

@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from ...core.quickjson import dig
-from ...errors import Refusal, printable
+from ...errors import Refusal
 from ...node import files
 from ...system import daemons
 from .. import toml
@@ -24,8 +24,8 @@ def of_path(containerd: str, path: Path, fds: Sequence[int] = ()) -> Table:
     name = str(path) if path.exists() else os.devnull
     result = daemons.run(containerd, "--config", name, "config", _verb(containerd), fds=fds)
     if result.returncode:
-        reason = "".join(files.decode(result.stderr).strip().splitlines()[-1:])
-        raise Refusal(f"containerd rejects the config ({printable(reason, 600)})", "fix that")
+        problem = f"containerd rejects the config ({daemons.last_complaint(result)})"
+        raise Refusal(problem, "fix that")
     root = File(Path(f"{containerd} config dump"), files.decode(result.stdout)).root
     root.pop("imports", None)
     return root

@@ -13,7 +13,7 @@ from ...system import rewrite
 from ...system.rewrite import Rewrite, text_of
 from ..toml import Key, Table
 from . import config, cri, dump, edit, k0s, place
-from .change import Change
+from .change import CheckedChange
 from .config import File, Texts
 from .distributions import Setup
 
@@ -43,7 +43,7 @@ class _Configs:
     def read(self, texts: Texts) -> Table:
         return dump.of_files(self.setup.containerd, self.load(texts))
 
-    def change(self, texts: Texts, expected: Table) -> Change:
+    def change(self, texts: Texts, expected: Table) -> CheckedChange:
         generated = {file.path for file in self.loaded if file not in self.lasting}
         lasting = {path: text for path, text in texts.items() if path not in generated}
         wanted = (
@@ -57,10 +57,11 @@ class _Configs:
         for count in range(1, len(rewrites)):  # A kill may come between any two.
             self.read({one.path: one.new for one in rewrites[:count]})
         model = config.binary(config.default_handler(self.reading))
-        return Change(self.setup, self.loaded, rewrites, expected, model, lasting == texts)
+        is_final = lasting == texts
+        return CheckedChange(self.setup, self.loaded, rewrites, expected, model, is_final=is_final)
 
 
-def add(setup: Setup, name: str, launcher: str, default: bool | None = None) -> Change:
+def add(setup: Setup, name: str, launcher: str, default: bool | None = None) -> CheckedChange:
     """`default`: whether the default handler gets the launcher too. None leaves that as it is."""
     if setup.is_confined:
         problem = "this MicroK8s has strict confinement, so its containerd can't reach a launcher"
@@ -88,14 +89,14 @@ def add(setup: Setup, name: str, launcher: str, default: bool | None = None) -> 
     return configs.change(_patched(configs, texts, where, name, launcher, default), expected)
 
 
-def remove(setup: Setup, name: str) -> Change:
+def remove(setup: Setup, name: str) -> CheckedChange:
     for path in set(k0s.blocking(setup)) & set(place.sources(setup, name)):
         # After an upgrade k0s may not start, and then generates no config to check this with.
         old = text_of(path) or ""
         is_only_ours = edit.is_empty_file_of_ours(edit.without_block(old, name))
         if is_only_ours and not cri.answers(setup.socket({})):
             before, removal = [File(path, old)], [Rewrite(path, old, None)]
-            return Change(setup, before, removal, {}, "", is_final=False, is_blind=True)
+            return CheckedChange(setup, before, removal, {}, "", is_final=False, is_blind=True)
     configs = _Configs(setup, name)
     if name in config.handlers(configs.reading):
         problem = f"the handler {name} was not added by ocishim, or is an inline table"

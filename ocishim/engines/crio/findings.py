@@ -3,19 +3,19 @@
 import os
 from collections.abc import Iterator
 
-from ..core.request import PATTERNS
-from ..engines import crio
-from ..engines.toml import Table
-from ..errors import Refusal, printable
-from ..launchers import launcher
-from ..node.host import Host
-from ..system import programs
-from .finding import ERROR, NOTE, WARNING, Finding
+from ...core.request import PATTERNS
+from ...errors import Refusal, printable
+from ...finding import ERROR, NOTE, WARNING, Finding
+from ...launchers import launcher
+from ...node.host import Host
+from ...system import programs
+from ..toml import Table
+from .config import CrioConfig
 
 _AGAIN = "Run ocishim configure crio --write, and restart CRI-O."
 
 
-def handlers(host: Host, config: crio.Config) -> dict[str, Table]:
+def ours(host: Host, config: CrioConfig) -> dict[str, Table]:
     """Return those that name a launcher. Raises Refusal."""
     return {
         name: table
@@ -24,8 +24,8 @@ def handlers(host: Host, config: crio.Config) -> dict[str, Table]:
     }
 
 
-def check(host: Host, config: crio.Config) -> Iterator[Finding]:
-    for name, table in handlers(host, config).items():
+def check(host: Host, config: CrioConfig) -> Iterator[Finding]:
+    for name, table in ours(host, config).items():
         label = f"CRI-O's handler {printable(name)}"
         for problem in _damage(host, config, table):
             consequence = "CRI-O does not start, or its pods don't pass through ocishim."
@@ -53,7 +53,7 @@ def check(host: Host, config: crio.Config) -> Iterator[Finding]:
             yield Finding("crio-handler-differs", WARNING, problem, consequence, _AGAIN)
 
 
-def _damage(host: Host, config: crio.Config, table: Table) -> Iterator[str]:
+def _damage(host: Host, config: CrioConfig, table: Table) -> Iterator[str]:
     if table.get("inherit_default_runtime") or table.get("platform_runtime_paths"):
         yield "has inherit_default_runtime or platform_runtime_paths, which replace runtime_path"
     if any(key in PATTERNS for key in table.get("allowed_annotations", [])):
@@ -69,7 +69,7 @@ def _damage(host: Host, config: crio.Config, table: Table) -> Iterator[str]:
         yield "has no monitor_path, and conmon is not on PATH"
 
 
-def _lost_annotations(config: crio.Config, name: str, table: Table) -> list[str]:
+def _lost_annotations(config: CrioConfig, name: str, table: Table) -> list[str]:
     try:
         model = config.handler(config.model_of(name) or config.default_name)
     except Refusal:

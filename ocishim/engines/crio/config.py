@@ -1,41 +1,34 @@
-"""CRI-O's config and pods, and a drop-in with a handler for the launcher.
+"""CRI-O's config, and a drop-in with a handler for the launcher.
 
 This models CRI-O 1.28 to 1.37. The keys and their defaults are those of `RuntimeHandler` and
-`defaultRuntimeHandler` in its pkg/config/config.go. It looks a pod's handler up by name after each
-start (`newRuntimeImpl` in internal/oci/oci.go), and finds the pod's containers only if that still
-has the same runtime and root (`newRuntimeOCI` in internal/oci/runtime_oci.go).
+`defaultRuntimeHandler` in its pkg/config/config.go.
 """
 
 from __future__ import annotations
 
-import json
 import os
 import re
-import subprocess
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from ..core import request
-from ..core.quickjson import dig
-from ..errors import Refusal, quoted
-from ..launchers import launcher as launchers
-from ..launchers.launcher import Launcher
-from ..node import files
-from ..system import atomic, daemons, programs
-from ..system.rewrite import Rewrite
-from . import storage, toml
-from .toml import Table
+from ...core.quickjson import dig
+from ...errors import Refusal, quoted
+from ...launchers import launcher as launchers
+from ...launchers.launcher import Launcher
+from ...node import files
+from ...system import atomic, daemons, programs
+from ...system.rewrite import Rewrite
+from .. import toml
+from ..toml import Table
 
-DEFAULT_PATH = Path("/etc/crio/crio.conf")
 SOCKET = "/var/run/crio/crio.sock"
 PACKAGED_MONITOR = "/usr/libexec/crio/conmon"
 # CRI-O runs its tuning hooks for each pod of a handler with this in its name.
 HIGH_PERFORMANCE = "high-performance"
 _MARK = "# `ocishim configure crio` rewrites this file. It is modelled on the handler "
-_KEY = "io.kubernetes.cri-o."  # internal/annotations/annotations.go
+KEY = "io.kubernetes.cri-o."  # internal/annotations/annotations.go
 # The first two would replace the launcher. With the last, conmon joins the container's cpuset.
 NOT_COPIED = ("inherit_default_runtime", "platform_runtime_paths", "monitor_exec_cgroup")
 
@@ -53,20 +46,14 @@ class Backend(NamedTuple):
         )
 
 
-class Pod(NamedTuple):
-    name: str
-    handler: str  # Empty for the default one.
-    roots: frozenset[str]  # Where the runtime has the state of its containers.
-
-
 @dataclass(frozen=True)
-class Config:
+class CrioConfig:
     main: Path
     texts: dict[Path, str]  # In the order in which CRI-O reads them.
     version: tuple[int, ...] = ()  # Empty if that is unknown.
 
     @classmethod
-    def load(cls, main: Path, version: tuple[int, ...] = ()) -> Config:
+    def load(cls, main: Path, version: tuple[int, ...] = ()) -> CrioConfig:
         # Every file below the folder counts, whatever its name.
         paths = filter(Path.is_file, [main, *sorted(Path(f"{main}.d").rglob("*"))])
         return cls(main, {path: files.read(str(path)) for path in paths}, version)
@@ -75,15 +62,15 @@ class Config:
         stem = name if name.startswith("ocishim") else f"ocishim-{name}"
         return Path(f"{self.main}.d", f"99-{stem}.conf")
 
-    def with_drop_in(self, name: str, text: str | None) -> Config:
+    def with_drop_in(self, name: str, text: str | None) -> CrioConfig:
         texts = {**self.texts, self.drop_in(name): text}
         order = sorted(texts, key=lambda path: (path != self.main, path))
         return replace(self, texts={p: t for p in order if (t := texts[p]) is not None})
 
-    def without(self, name: str) -> Config:
+    def without(self, name: str) -> CrioConfig:
         return self.with_drop_in(name, None)
 
-    def without_drafts(self) -> Config:
+    def without_drafts(self) -> CrioConfig:
         return replace(
             self, texts={p: t for p, t in self.texts.items() if not p.match(atomic.DRAFTS)}
         )
@@ -123,7 +110,7 @@ class Config:
         # CRI-O drops a handler that allows an annotation that it does not know.
         allowed = ["io.containers.trace-syscall"]
         if not self.version or self.version >= (1, 30):
-            allowed.append("devices.crio.io" if self.version >= (1, 35) else f"{_KEY}Devices")
+            allowed.append("devices.crio.io" if self.version >= (1, 35) else f"{KEY}Devices")
         built_in: Table = {
             "allowed_annotations": allowed,
             "monitor_env": ["PATH=" + ":".join(programs.SYSTEM_PATH)],
@@ -164,43 +151,18 @@ class Config:
         kind = launchers.kind_behind(Path(table["runtime_path"]))
         return Backend(str(table.get("runtime_type") or "oci"), kind, root)
 
-    def pods(self, sysroot: str = "") -> list[Pod]:
-        """Return those that CRI-O loads at its start (internal/lib/container_server.go)."""
-        named = self._crio.get("root")
-        folder = Path(sysroot + str(named)) if named else storage.of_root(sysroot)
-        backends = filter(None, map(self.backend, self.handlers))
-        roots = {"/run/runc", "/run/crun", *(backend.root for backend in backends)}
-        sandboxes = {}
-        used: dict[str, frozenset[str]] = {}
-        for path in sorted(folder.glob("*-containers/*/userdata/config.json")):
-            with suppress(FileNotFoundError, KeyError, ValueError):  # It is coming or going.
-                notes, id = json.loads(files.read(str(path)))["annotations"], path.parts[-3]
-                sandbox = notes[f"{_KEY}SandboxID"]
-                has_state = {root for root in roots if os.path.isdir(f"{sysroot}{root}/{id}")}
-                used[sandbox] = used.get(sandbox, frozenset()) | has_state
-                if id == sandbox and notes.get("io.container.manager") != "libpod":
-                    sandboxes[id] = request.Pod(notes), notes.get(f"{_KEY}RuntimeHandler", "")
-        return [
-            Pod(f"{pod.namespace}/{pod.name}" if pod.name else id[:13], handler, used[id])
-            for id, (pod, handler) in sandboxes.items()
-        ]
+    @property
+    def store(self) -> str:
+        return str(self._crio.get("root") or "")
 
-    def loaded(self) -> Config | None:
+    def of_daemon(self) -> CrioConfig | None:
         """Return the config of the running CRI-O (server/inspect.go), or None if none answers."""
         text = daemons.get(str(dig(self._crio, "api", "listen") or SOCKET), "/config")
         return None if text is None else replace(self, texts={Path(SOCKET): text})
 
 
-def installed_version() -> tuple[int, ...]:
-    for crio in programs.find_all("crio", programs.user_path() + programs.SYSTEM_PATH)[:1]:
-        with suppress(OSError, subprocess.SubprocessError):
-            if match := re.search(r"(\d+)\.(\d+)\.\d", programs.run([str(crio), "--version"])):
-                return int(match[1]), int(match[2])
-    return ()
-
-
 def drop_in(
-    config: Config, name: str, launcher: Launcher, like: str, *, default: bool, root: str = ""
+    config: CrioConfig, name: str, launcher: Launcher, like: str, *, default: bool, root: str = ""
 ) -> str:
     """Return a copy of the handler `like`, with the launcher as its runtime, and maybe `root`."""
     model, kind = config.without(name).handler(like), launcher.settings.kind
@@ -224,7 +186,7 @@ def drop_in(
     return "\n".join([*lines, *toml.lines(["crio", "runtime", "runtimes", name], table), ""])
 
 
-def rewrites(config: Config, name: str, text: str | None) -> list[Rewrite]:
+def rewrites(config: CrioConfig, name: str, text: str | None) -> list[Rewrite]:
     """Plan to write the drop-in, or with None to remove it."""
     path, rest = config.drop_in(name), config.without(name)
     old = config.texts.get(path)
@@ -241,17 +203,6 @@ def rewrites(config: Config, name: str, text: str | None) -> list[Rewrite]:
     return [] if old == text else [Rewrite(path, old, text, is_folder_read=True)]
 
 
-def strands(pod: Pod, before: Config, after: Config) -> bool:
-    """Whether a restart with `after` loses a pod, or its containers."""
-    old, new = before.backend(pod.handler), after.backend(pod.handler)
-    if old == new:
-        return False
-    if new is None:
-        return True
-    is_other_runtime = old is not None and (old.type != new.type or old.kind not in ("", new.kind))
-    return bool(pod.roots) and (is_other_runtime or pod.roots != {new.root})
-
-
 def _has_only(text: str, name: str) -> bool:
     """Whether a file is just the handler, as when an earlier release's advice was saved."""
     root = toml.Document(text).root
@@ -260,7 +211,7 @@ def _has_only(text: str, name: str) -> bool:
     }
 
 
-def _monitor(config: Config) -> str:
+def _monitor(config: CrioConfig) -> str:
     runtime = config.runtime
     named = [
         runtime.get("conmon"),

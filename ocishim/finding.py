@@ -1,13 +1,13 @@
-"""What a check has to say."""
+"""What a check of `ocishim doctor` has to say."""
 
 from dataclasses import dataclass
-
-from ..tuning.setting import NOW
 
 ERROR = "error"  # The transition can't work.
 WARNING = "warning"  # It works, but something else may hurt.
 NOTE = "note"
 SEVERITIES = (ERROR, WARNING, NOTE)
+# When a fix takes effect, in the order in which an operator makes them.
+NOW, RESTART, BOOT = STAGES = ("now", "restart", "boot")
 
 
 @dataclass(frozen=True)
@@ -17,4 +17,4 @@ class Finding:
     problem: str
     consequence: str
     fix: str
-    stage: str = NOW  # When the fix takes effect.
+    stage: str = NOW
