@@ -9,7 +9,7 @@ from hypothesis import settings
 
 import ocishim
 
-from .support import nudge
+from .support import runc_sigchld
 from .support.bed import Bed, run
 from .support.parts import (
     CHECKOUT,
@@ -63,7 +63,7 @@ def require(thing, what=None):
 @pytest.fixture(scope="session")
 def session_bed():
     require(os.geteuid() == 0, "root")
-    nudge.start()
+    runc_sigchld.start()
     bed = Bed()
     yield bed
     bed.close()

@@ -40,7 +40,8 @@ def show_hang(bed):
     print("A container owns CPUs 2-3, and spins on both with SCHED_FIFO.\n")
     with Guest(DEMO, bed) as guest:
         for label, is_bare in (("bare runc", True), ("ocishim --auto", False)):
-            masks, hung = guest.run(auto.demo, bed, bare=is_bare)
+            seen = guest.run(auto.demo, bed, bare=is_bare)
+            masks, hung = seen.masks, seen.has_hung
             verdict = f"{len(masks)} execs answered, all from CPU {', '.join(sorted(set(masks)))}"
             print(
                 f"  {label:<16}{f'exec {len(masks) + 1} hung behind a loop' if hung else verdict}"

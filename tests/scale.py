@@ -5,21 +5,20 @@ Only the node below it is simulated.
 """
 
 import argparse
+import sys
 import tempfile
 import threading
 import time
 from collections import Counter
+from contextlib import redirect_stdout
+from io import StringIO
 from pathlib import Path
-from types import SimpleNamespace
 
-from ocishim.engines.containerd import distributions
 from ocishim.kubernetes.api import Api
-from ocishim.kubernetes.cluster import Cluster
-from ocishim.kubernetes.loop import READY, Identity, Loop
-from ocishim.kubernetes.steps import Orders, Steps
-from ocishim.kubernetes.turns import Turns
+from ocishim.kubernetes.loop import READY
 
 from .support import cluster, fleet
+from .support.installer import SimulatedNode, installer, simulating
 from .support.parts import CHART, wait_for
 
 CHECK_SECONDS, RESTART_SECONDS, STARTS_A_SECOND = 60, 0.1, 25
@@ -42,43 +41,25 @@ class CountingApi(Api):
         return super().call(method, *args, **options)
 
 
-class SimulatedSteps(Steps):
-    is_loaded = False
-
-    def _plan(self, default):
-        setup = distributions.Setup(distributions.CONTAINERD, Path("/nonexistent"))
-        return SimpleNamespace(setup=setup, rewrites=[], expected={})
-
-    def _keep_launcher(self, change):
-        self._written = b"launcher"
-
-    def _daemon(self, setup, reading):
-        return SimpleNamespace(
-            lacks=lambda *_: not self.is_loaded, check_restart=lambda: None, restart=self._restart
-        )
-
-    def _restart(self):
+class TimedNode(SimulatedNode):
+    def restart(self):
         with self.tally.lock:
             self.tally.restarting += 1
             self.tally.most_at_once = max(self.tally.most_at_once, self.tally.restarting)
         time.sleep(RESTART_SECONDS)
         with self.tally.lock:
             self.tally.restarting -= 1
-        self.is_loaded = True
+        super().restart()
 
 
-def installer(name, account, tally):
+def run_installer(name, account, tally):
     place = {
         "KUBERNETES_SERVICE_HOST": "127.0.0.1",
         "KUBERNETES_SERVICE_PORT": cluster.server_port(),
     }
-    api = CountingApi(account, place)
-    orders = Orders(Path("/launcher"), print, lambda: True, "", None, False, True, 0)
-    node = Cluster(api, name, "ocishim")
-    steps = SimulatedSteps(orders, node, Turns(api, name, "ocishim", 1), lambda _: None)
-    api.node, api.tally, steps.tally = name, tally, tally
-    summary = SimpleNamespace(read=lambda _: ({"isolated": "4-63", "protected": 2}, []))
-    loop = Loop(Identity("", name), node, steps, summary, lambda _: None, removes=False)
+    api, node = CountingApi(account, place), TimedNode()
+    api.node, api.tally, node.tally = name, tally, tally
+    loop = installer(api, name, node)
     while not tally.ended.is_set():
         outcome = loop.round()
         if outcome.state == READY:
@@ -98,7 +79,8 @@ def measure(count, folder):
     time.sleep(5)  # For the policies to be loaded.
     start = time.monotonic()
     for name in names:
-        threading.Thread(target=installer, args=(name, folder / name, tally), daemon=True).start()
+        args = (name, folder / name, tally)
+        threading.Thread(target=run_installer, args=args, daemon=True).start()
         time.sleep(1 / STARTS_A_SECOND)
     wait_for(lambda: time.sleep(0.1) or len(tally.ready) == count, 3600, "the roll-out")
     seconds, before = time.monotonic() - start, tally.requests.copy()
@@ -113,7 +95,9 @@ def measure(count, folder):
         tally.most_at_once,
         len(tally.failures),
     ]
-    print("|", " | ".join(map(str, cells)), "|", *tally.failures[:1], flush=True)
+    print(
+        "|", " | ".join(map(str, cells)), "|", *tally.failures[:1], file=sys.__stdout__, flush=True
+    )
 
 
 def main():
@@ -121,11 +105,13 @@ def main():
     parser.add_argument("--nodes", type=int, nargs="+", default=[250, 1000])
     counts = parser.parse_args().nodes
     titles = ["Nodes", "Requests a second at rest", "Writes at rest", "Roll-out", "Its requests"]
-    print("|", " | ".join([*titles, "Most restarts at once", "Failed rounds"]), "|")
+    print("|", " | ".join([*titles, "Most restarts at once", "Failed rounds"]), "|", flush=True)
     for count in counts:
         with (
             tempfile.TemporaryDirectory(prefix="ocishim-") as folder,
             cluster.control_plane(Path(folder, "cluster"), has_kubelets=False),
+            simulating(),
+            redirect_stdout(StringIO()),  # The installers' logs.
         ):
             measure(count, Path(folder))
 

@@ -20,7 +20,7 @@ from pathlib import Path
 
 from ocishim.node import libc, procfs
 
-from .support import nudge
+from .support import runc_sigchld
 from .support.bed import CGROUPS, SHOW_MASK, Bed, enter_private_mounts, make_realtime, mask_of
 from .support.parts import MAIN_RUNTIMES, descendants, wait_for
 
@@ -198,7 +198,7 @@ def main():
     # This process adopts and reaps orphans, as an engine's shim does. Its child does the work.
     libc.become_subreaper()
     if not (worker := os.fork()):
-        nudge.start()
+        runc_sigchld.start()
         bed = Bed()
         try:
             bed.declare("nohz_full=0")

@@ -64,7 +64,7 @@ metadata:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, list, watch, create, update, patch, delete]
+    verbs: [get, create, update]
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [get]

@@ -81,7 +81,7 @@ def _check_verb(args: list[str]) -> None:
 
 
 def _serve_as_runtime(args: list[str]) -> NoReturn:
-    from ..core.runtimes import Identity, Runtime
+    from ..core.runtimes import Runtime
     from ..core.settings import Settings
     from ..inventory import discover
     from ..node.host import Host
@@ -107,5 +107,4 @@ def _serve_as_runtime(args: list[str]) -> NoReturn:
     if lack and call.verb in ("create", "run"):
         log.warn(call, lack)
     # No binary has this stamp, so the version is asked for when it is needed.
-    unknown = Identity(Runtime(kind, "0"), stamp="")
-    main.serve(Settings(path, unknown), args, invocation.Signals())
+    main.serve(Settings(path, Runtime(kind, "0")), args, invocation.Signals())

@@ -10,7 +10,7 @@ from contextlib import nullcontext
 
 from ..cpulist import NO_CPUS, Cpus
 from ..engines import ENGINES
-from ..engines.engine import Engine, Location, Wanted
+from ..engines.engine import Engine, Wanted
 from ..errors import Refusal, quoted
 from ..inventory import Inventory, discover
 from ..launchers import launcher
@@ -52,11 +52,7 @@ def parser() -> options.Parser:
     )
     parser.add_launcher()
     parser.add_argument("--name", help="the handler's name (default: ocishim)")
-    parser.add_argument(
-        "--config", metavar="FILE", type=options.absolute, help="default: the engine's main config"
-    )
-    parser.add_distribution()
-    parser.add_argument("--containerd", metavar="PATH", help="the binary that checks the result")
+    parser.add_engine_location()
     parser.add_argument(
         "--default", action="store_true", help="also serve pods that have no RuntimeClass"
     )
@@ -92,8 +88,7 @@ def main(args: list[str]) -> int:
     os.umask(0o022)  # A rootless Podman must be able to read a new folder.
     with lock.held() if given.writes else nullcontext():
         if kind:
-            location = Location(given.config, given.distribution or "", given.containerd or "")
-            _configure_engine(given, kind(Host(), location))
+            _configure_engine(given, kind(Host(), options.location(given)))
         else:
             _configure_tuned(given, Host(given.sysroot or ""))
     return 0
@@ -146,10 +141,8 @@ def _configure_tuned(given: argparse.Namespace, host: Host) -> None:
         return
     isolated = _isolated(given, host)
     split = tuning.choose(host, isolated)
-    groups = [
-        group for group, is_on in ((NODE_WIDE, given.node_wide), (POWER, given.power)) if is_on
-    ]
-    text = profile.text(host, split, groups)
+    groups = {NODE_WIDE: given.node_wide, POWER: given.power}
+    text = profile.text(host, split, [group for group in groups if groups[group]])
     if given.prints:
         print(text, end="", flush=True)
     else:

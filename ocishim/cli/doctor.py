@@ -8,7 +8,7 @@ from dataclasses import asdict
 from .. import doctor
 from ..cpulist import render
 from ..engines import ENGINES
-from ..engines.engine import Engine, Location
+from ..engines.engine import Engine
 from ..finding import BOOT, ERROR, NOTE, WARNING, Finding
 from ..inventory import Inventory
 from ..node.host import Host
@@ -30,14 +30,7 @@ def parser() -> options.Parser:
     )
     parser.add_launcher()
     parser.add_root()
-    parser.add_argument(
-        "--config",
-        metavar="FILE",
-        type=options.absolute,
-        help="an engine's main config",
-    )
-    parser.add_distribution()
-    parser.add_argument("--containerd", metavar="PATH", help="the binary that reads its config")
+    parser.add_engine_location()
     parser.add_isolated_from()
     parser.add_sysroot()
     parser.add_json()
@@ -62,25 +55,24 @@ def main(args: list[str]) -> int:
 
 def _engines(given: argparse.Namespace, host: Host) -> list[Engine]:
     """The name of a config tells whose it is. Any other, and the other options, are the first's."""
-    location = Location(given.config, given.distribution or "", given.containerd or "")
+    location = options.location(given)
     name = given.config.name if given.config else ""
-    meant = next(
-        (kind for kind in ENGINES if name.startswith(kind.default_config.name)), ENGINES[0]
-    )
+    fitting = [kind for kind in ENGINES if name.startswith(kind.default_config.name)]
+    meant = (fitting or ENGINES)[0]
     return [kind(host, location) if kind is meant else kind(host) for kind in ENGINES]
 
 
 def _print(node: Inventory, findings: list[Finding]) -> None:
     colour, isolated = cpumap.wants_colour(), node.isolated
     placed = [entry for entry in node.entries if entry.cpus]
-    cpuset = frozenset(cpu for one in placed for cpu in one.cpuset)
-    eligible = frozenset(cpu for one in placed for cpu in one.cpus)
+    cpuset = frozenset(cpu for entry in placed for cpu in entry.cpuset)
+    eligible = frozenset(cpu for entry in placed for cpu in entry.cpus)
     summary = f"isolated: {render(isolated) or 'none'}; placed containers: {len(placed)}"
     print(textwrap.fill(f"Linux {node.host.release()}; {summary}", 80), end="\n\n")
     print(cpumap.read(node.host, isolated, cpuset, eligible).draw(colour), end="\n\n")
-    first_boot = next((one for one in findings if one.severity != NOTE and one.stage == BOOT), None)
+    of_boot = [finding for finding in findings if finding.stage == BOOT]
     for finding in findings:
-        if finding is first_boot:
+        if finding in of_boot[:1] and finding.severity != NOTE:
             print(_boot_heading(node), end="\n\n")
         label = f"{finding.severity:<9}"
         label = f"\x1b[{_COLOURS[finding.severity]}m{label}\x1b[0m" if colour else label

@@ -9,9 +9,9 @@ from typing import Any
 
 from .. import heuristic
 from ..core import decide, request
-from ..core.choice import WAITING, in_effect
 from ..core.facts import Isolation, Machine
 from ..core.masks import Plan
+from ..core.request import WAITING, in_effect
 from ..core.shared import cpus_to_add
 from ..cpulist import NO_CPUS, Cpus, parse, render
 from ..errors import printable
@@ -41,9 +41,10 @@ def parser() -> options.Parser:
     parser.add_root()
     parser.add_launcher()
     parser.add_argument("--cpuset", metavar="LIST", help="explain this cpuset, not a container")
-    parser.add_argument("--isolated", metavar="LIST", help="default: the host's isolated CPUs")
-    parser.add_argument("--housekeeping", metavar="LIST", help="count all others as isolated")
-    parser.add_isolated_from()
+    cpus = parser.add_mutually_exclusive_group()
+    cpus.add_argument("--isolated", metavar="LIST", help="default: the host's isolated CPUs")
+    cpus.add_argument("--housekeeping", metavar="LIST", help="count all others as isolated")
+    parser.add_isolated_from(cpus)
     parser.add_argument(
         "--exec-cpus",
         type=options.word,
@@ -56,7 +57,9 @@ def parser() -> options.Parser:
 
 
 def main(args: list[str]) -> int:
-    given = _parse(args)
+    given = parser().parse_args(args)
+    if (given.id is None) == (given.cpuset is None):
+        parser().error("give either a container's ID or --cpuset")
     host = Host(given.sysroot or "")
     sources = _given_sources(given, host)
     node = Inventory(host, given.root, given.launcher)
@@ -118,15 +121,6 @@ def _uncounted_source(host: Host, cpuset: Cpus, machine: Machine) -> str | None:
     return None
 
 
-def _parse(args: list[str]) -> argparse.Namespace:
-    given = parser().parse_args(args)
-    if (given.id is None) == (given.cpuset is None):
-        parser().error("give either a container's ID or --cpuset")
-    if [given.isolated, given.housekeeping, given.isolated_from].count(None) < 2:
-        parser().error("give only one of --isolated, --housekeeping and --isolated-from")
-    return given
-
-
 def _report(
     cpuset: Cpus, machine: Machine, choice: str, acts_as: str, eligible: Cpus
 ) -> dict[str, Any]:
@@ -152,9 +146,8 @@ def _container_report(entry: Entry) -> dict[str, Any]:
     used = entry.route.launcher
     eligible = decision.eligible if entry.cpus or entry.status == UNKNOWN else NO_CPUS
     # A plan also rests on the launcher, and on a caller that runs on that machine.
-    has_plan = (
-        used and not entry.route.fault and used.settings.sysroot == entry.container.host.sysroot
-    )
+    is_here = used and used.settings.sysroot == entry.container.host.sysroot
+    has_plan = is_here and not entry.route.fault
     report = _report(entry.cpuset, facts.machine, facts.request.choice, facts.choice, eligible)
     report.update(
         id=entry.container.id,

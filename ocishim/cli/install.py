@@ -8,10 +8,11 @@ import sys
 from collections.abc import Iterator
 
 from .. import heuristic
+from ..core.facts import isolated_by
 from ..core.request import DEFINITIVE, EXEC_CPUS, MODES
-from ..core.runtimes import Identity, Runtime
+from ..core.runtimes import Runtime
 from ..core.settings import DEFAULT_SOURCES, Settings
-from ..cpulist import NO_CPUS, render
+from ..cpulist import render
 from ..errors import Refusal, named, worded
 from ..inventory import Inventory, dependents, discover
 from ..launchers import launcher
@@ -101,9 +102,7 @@ def main(args: list[str]) -> int:
 def _install(given: argparse.Namespace) -> int:
     new, old, losers = run(given)
     settings = new.settings
-    print(
-        f"Installed {new.path} in front of {settings.runtime_path} ({settings.identity.runtime})."
-    )
+    print(f"Installed {new.path} in front of {settings.runtime_path} ({settings.runtime}).")
     for flag, (before, after) in _changed(old, new).items():
         print(f"Changed {flag} from {before} to {after}.")
     for line in remarks(settings, given):
@@ -145,15 +144,15 @@ def run(given: argparse.Namespace) -> tuple[Launcher, Launcher | None, list[str]
 
 def _changed(old: Launcher | None, new: Launcher) -> dict[str, list[str]]:
     """Return each option that differs, with its old and new value."""
-    was, now = (install.options_of(one.settings) for one in (old or new, new))
-    flags = (flag for flag in {**was, **now} if was.get(flag) != now.get(flag))
-    return {flag: [one.get(flag, "its default") for one in (was, now)] for flag in flags}
+    was, now = install.options_of((old or new).settings), install.options_of(new.settings)
+    flags = (flag for flag in was | now if was.get(flag) != now.get(flag))
+    return {flag: [was.get(flag, "its default"), now.get(flag, "its default")] for flag in flags}
 
 
 def _picks_offer(given: argparse.Namespace) -> bool:
-    return (
-        bool(given.auto) if given.shared_cpus is None else options.word(given.shared_cpus) == AUTO
-    )
+    if given.shared_cpus is None:
+        return bool(given.auto)
+    return options.word(given.shared_cpus) == AUTO
 
 
 def remarks(settings: Settings, given: argparse.Namespace) -> Iterator[str]:
@@ -167,7 +166,7 @@ def remarks(settings: Settings, given: argparse.Namespace) -> Iterator[str]:
         )
     elif settings.default_exec_cpus in ("shared", AUTO) and not settings.shared_cpus:
         yield f"Without --shared-cpus, {settings.default_exec_cpus} acts as idle."
-    if settings.identity.runtime.is_wrapped:
+    if settings.runtime.is_wrapped:
         yield "That is a wrapper, so each placed exec will start Python and ask for its version."
     if settings.default_exec_cpus and not settings.default_transition:
         yield "Without --default-transition, --default-exec-cpus serves only annotated containers."
@@ -176,13 +175,13 @@ def remarks(settings: Settings, given: argparse.Namespace) -> Iterator[str]:
 def _reach(new: Launcher) -> str:
     """Say whether the engines find a launcher that has the runtime's name."""
     name, routes = new.path.name, (entry.route for entry in Inventory(Host()).entries)
-    programs = [one.program for one in routes if one.program and one.program.name == name]
+    programs = [route.program for route in routes if route.program and route.program.name == name]
     missed = [program for program in programs if program != new.path]
     reached = len(programs) - len(missed)
     line = f"{reached} of the {len(programs)} containers that an engine runs with {name} reach it."
-    return line + (
-        f" The others get {missed[0]}; install it in a folder before that." if missed else ""
-    )
+    if missed:
+        line += f" The others get {missed[0]}; install it in a folder before that."
+    return line
 
 
 def _show_or_refresh(given: argparse.Namespace) -> int:
@@ -197,18 +196,16 @@ def _show_or_refresh(given: argparse.Namespace) -> int:
         paths += dependents.programs_of_root()
         # The installer DaemonSet keeps its own at its own release.
         paths = [path for path in paths if given.show or not path.is_relative_to("/opt/ocishim")]
-    paths = sorted(
-        {p.resolve() for p in paths if launcher.is_launcher(p) and given.name in (None, p.name)}
-    )
+    paths = [path for path in paths if given.name in (None, path.name)]
+    paths = sorted({path.resolve() for path in paths if launcher.is_launcher(path)})
     status = 0
     for path in paths:
         try:
-            one = launcher.read(path)
+            installed = launcher.read(path)
             if given.refresh:
-                command.link(install.refresh(one).path, path.parent)
-            flags = {"--prefix": str(path.parents[1]), "--name": path.name} | install.options_of(
-                one.settings
-            )
+                command.link(install.refresh(installed).path, path.parent)
+            flags = {"--prefix": str(path.parents[1]), "--name": path.name}
+            flags |= install.options_of(installed.settings)
             words = shlex.join(word for pair in flags.items() for word in pair)
             print(f"Refreshed {path}." if given.refresh else f"ocishim install {words}")
         except (OSError, Refusal) as error:
@@ -221,7 +218,7 @@ def _show_or_refresh(given: argparse.Namespace) -> int:
 
 def may_isolate(given: argparse.Namespace) -> bool:
     """Whether these options count a CPU of this machine as isolated, or may come to."""
-    settings = Settings("", Identity(Runtime("runc", "0"), ""))
+    settings = Settings("", Runtime("runc", "0"))
     _choose_isolated(settings, given)
     return "partition" in settings.isolated_from or bool(gather.isolated(Host(), settings))
 
@@ -239,7 +236,7 @@ def _choose_offer(settings: Settings, text: str | None) -> None:
     # Also by a source that this launcher does not count: the node's owner has isolated those.
     sources = [*gather.sources(host, settings), *map(host.isolation, SOURCES)]
     if text == AUTO:
-        housekeeping = host.online() - NO_CPUS.union(*(source.cpus for source in sources))
+        housekeeping = host.online() - isolated_by(sources)
         if not housekeeping:
             raise Refusal("every CPU is isolated, so none can be offered", "leave one out")
         cpus = kubelet.reserved_cpus(host) & housekeeping or housekeeping

@@ -36,8 +36,8 @@ def main(args: list[str]) -> int:
         launcher.read(given.launcher)
     node = Inventory(Host(given.sysroot or ""), given.root, given.launcher)
     rows = [_row(entry, node.owned(entry)) for entry in node.entries]
-    for one in node.unreadable:
-        rows.append({**_NO_ROW, "id": one.id, "status": one.status, "reason": one.cause})
+    for id, status, cause in node.unreadable:
+        rows.append({**_NO_ROW, "id": id, "status": status, "reason": cause})
     rows.sort(key=_name)
     print(json.dumps({"containers": rows}, indent=2) if given.json else _table(rows))
     return 0

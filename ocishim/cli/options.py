@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from .. import cpulist
 from ..engines.containerd import distributions
+from ..engines.engine import Location
 from ..errors import Refusal, quoted
 from ..node.host import SOURCES, Host
 
@@ -54,7 +55,9 @@ class Parser(argparse.ArgumentParser):
     def add_prefix(self) -> None:
         self.add_argument("--prefix", metavar="DIR", type=absolute, help=f"default: {PREFIX}")
 
-    def add_distribution(self) -> None:
+    def add_engine_location(self) -> None:
+        self.add_argument("--config", metavar="FILE", type=absolute, help="an engine's main config")
+        self.add_argument("--containerd", metavar="PATH", help="the binary that reads that")
         self.add_argument(
             "--distribution",
             type=word,
@@ -69,6 +72,10 @@ class Parser(argparse.ArgumentParser):
             type=_sources,
             help=f"count the union of these as isolated: {','.join(SOURCES)} (default: nohz_full)",
         )
+
+
+def location(given: argparse.Namespace) -> Location:
+    return Location(given.config, given.distribution or "", given.containerd or "")
 
 
 def absolute(text: str) -> Path:

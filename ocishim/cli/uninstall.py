@@ -4,7 +4,6 @@ import argparse
 import sys
 
 from ..errors import Refusal, named
-from ..inventory.dependents import Dependent
 from ..setup import guards, install, lock, uninstall
 from . import options
 
@@ -32,15 +31,16 @@ def main(args: list[str]) -> int:
         path, _ = install.layout(prefix, name)
         losers = guards.losers(path, None)
         users = uninstall.uninstall(prefix, name, force=given.force)
+    labels = named([user.label for user in users])
     if users and not given.force:
-        print(f"{path} now only calls the runtime. It stays for {_named(users)}.")
+        print(f"{path} now only calls the runtime. It stays for {labels}.")
         for engine in dict.fromkeys(user.handler_of for user in users if user.handler_of):
             print(f"To remove {engine}'s handler: ocishim configure {engine} --undo.")
         print("Run this again when none of them is left.")
     else:
         print(f"Removed {path}." if name in names else f"{path} is not installed.")
         if users:
-            print(f"ocishim: warning: it was still in use by {_named(users)}", file=sys.stderr)
+            print(f"ocishim: warning: it was still in use by {labels}", file=sys.stderr)
     if losers:
         print(f"Execs are no longer placed in {named(losers)}.")
     return 0
@@ -55,7 +55,3 @@ def _name(given: argparse.Namespace, names: list[str]) -> str:
         prefix = given.prefix or options.PREFIX
         raise Refusal(f"{prefix} has {', '.join(names)}", "choose one with --name")
     return next(iter(names), "ocishim-runc")
-
-
-def _named(users: list[Dependent]) -> str:
-    return named([user.label for user in users])

@@ -88,7 +88,7 @@ def _may_widen(container: Container, settings: Settings) -> bool:
     return bool(settings.shared_cpus) and request_of(container, settings).takes_offer
 
 
-def _report(verdict: verify.Verdict) -> dict[str, Any]:
+def _report(verdict: verify.Placement) -> dict[str, Any]:
     return {
         "verdict": "fail" if verdict.problems else "pass",
         "problems": verdict.problems,
@@ -106,8 +106,8 @@ def _report(verdict: verify.Verdict) -> dict[str, Any]:
             for thread, loss in verdict.victims.items()
         ],
         "execs": [
-            {"mask": render(one.mask), "status": one.status, "seconds": _by_cpu(one.usage)}
-            for one in verdict.probes
+            {"mask": render(made.mask), "status": made.status, "seconds": _by_cpu(made.usage)}
+            for made in verdict.probes
         ],
     }
 
@@ -122,14 +122,14 @@ def _describe(report: dict[str, Any], isolated: Cpus) -> str:
     title = f"{len(execs)} exec(s){where} through {report['launcher']}"
     lines = [title, "", "  cpu  execs  ms per exec"]
     for name, seconds in report["seconds"].items():
-        cpu, count = int(name), sum(name in one["seconds"] for one in execs)
+        cpu, count = int(name), sum(name in made["seconds"] for made in execs)
         role = "TRESPASS" if cpu in isolated else "housekeeping"
         role = "eligible" if cpu in report["eligible"] else role
         lines.append(f"{cpu:>5}{count:>7}{1000 * seconds / len(execs):>13.2f}  {role}")
-    masks = ", ".join(sorted({one["mask"] for one in execs if one["mask"]}))
+    masks = ", ".join(sorted({made["mask"] for made in execs if made["mask"]}))
     outcome = f"had CPUs {masks}" if masks else "never started"
     lines += ["", f"The command {outcome} (transition: {report['transition'] or 'none'})."]
-    if failed := sorted({one["status"] for one in execs if one["status"]}):
+    if failed := sorted({made["status"] for made in execs if made["status"]}):
         lines.append(f"It exited with {', '.join(map(str, failed))}, which the verdict ignores.")
     if report["problems"]:
         lines.append(f"FAIL: {'; '.join(report['problems'])}. See ocishim doctor.")

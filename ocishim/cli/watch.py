@@ -11,13 +11,12 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from .. import watch
 from ..errors import Refusal, quoted
 from ..launchers import launcher
 from ..node.host import Host
 from ..system import atomic
 from ..trace.feed import BYTES_A_TURN
-from ..watch import log, metrics, table, verdict
+from ..watch import LAG_SECONDS, TURN_SECONDS, Watch, log, metrics, table, verdict, watching
 from ..watch.checkup import Checkup
 from ..watch.output import Output
 from ..watch.scope import Selection
@@ -101,19 +100,19 @@ def main(args: list[str]) -> int:
 
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # A client may close its socket early.
     stops: list[int] = []
-    with watch.watching(selection, scope, round(given.spike * 1e9)) as one, ExitStack() as stack:
+    with watching(selection, scope, round(given.spike * 1e9)) as watch, ExitStack() as stack:
         out, err = Output(1), Output(2)
-        publish = _publisher(given, selection, one, (out, err), stack) if has_metrics else None
+        publish = _publisher(given, selection, watch, (out, err), stack) if has_metrics else None
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) is not signal.SIG_IGN:
                 signal.signal(number, lambda number, _: stops.append(number))
-        view = _view(given, one, out, err)
+        view = _view(given, watch, out, err)
         # With nothing to give but its lines, it ends with their reader, as in `watch | head`.
         needs_reader = not has_metrics and not given.max_gap
         is_whole = _run(
-            given, one, view, publish, lambda: bool(stops) or (needs_reader and out.is_broken)
+            given, watch, view, publish, lambda: bool(stops) or (needs_reader and out.is_broken)
         )
-        judged = _judge(one, given.max_gap, is_whole) if given.max_gap else None
+        judged = _judge(watch, given.max_gap, is_whole) if given.max_gap else None
         view.end(judged, given.max_gap or 0.0)
     for stream in (out, err):
         stream.drain(lambda: bool(stops))
@@ -123,52 +122,52 @@ def main(args: list[str]) -> int:
 
 
 def _view(
-    given: argparse.Namespace, one: watch.Watch, out: Output, err: Output
-) -> log.Log | table.Table:
+    given: argparse.Namespace, watch: Watch, out: Output, err: Output
+) -> log.Log | table.LiveTable:
     seconds = given.seconds or 0.0
     if os.isatty(1) and not given.json:
-        return table.Table(one, out, seconds)
+        return table.LiveTable(watch, out, seconds)
     terminal = err if os.isatty(2) else None
-    return log.Log(one, out, terminal, as_json=given.json, seconds=seconds)
+    return log.Log(watch, out, terminal, as_json=given.json, seconds=seconds)
 
 
 def _run(
     given: argparse.Namespace,
-    one: watch.Watch,
-    view: log.Log | table.Table,
+    watch: Watch,
+    view: log.Log | table.LiveTable,
     publish: Callable[[bool], None] | None,
     is_stopped: Callable[[], bool],
 ) -> bool:
     """Return whether it has lasted for all of `--seconds`."""
     end, is_last = time.monotonic() + (given.seconds or float("inf")), False
     while not is_last:
-        time.sleep(max(0, min(watch.TURN_SECONDS, end - time.monotonic())))
+        time.sleep(max(0, min(TURN_SECONDS, end - time.monotonic())))
         is_whole = time.monotonic() >= end
         is_last = is_whole or is_stopped()
         if is_last:
-            time.sleep(watch.LAG_SECONDS)
-        view.show(one.turn(is_last, _TEST_ROOM if given.max_gap else BYTES_A_TURN))
+            time.sleep(LAG_SECONDS)
+        view.show(watch.turn(is_last, _TEST_ROOM if given.max_gap else BYTES_A_TURN))
         if publish:
             publish(is_last)
     return is_whole
 
 
-def _judge(one: watch.Watch, max_gap: float, is_whole: bool) -> verdict.Verdict:
-    longest = max((gap.ns for gap in one.gaps.worst), default=0)
-    run = verdict.Run(longest, one.hangs, one.lost, bool(one.ledger.in_use), is_whole)
+def _judge(watch: Watch, max_gap: float, is_whole: bool) -> verdict.Verdict:
+    longest = max((gap.ns for gap in watch.gaps.worst), default=0)
+    run = verdict.Observed(longest, watch.hangs, watch.lost, bool(watch.ledger.in_use), is_whole)
     return verdict.judge(run, round(max_gap * 1e9))
 
 
 def _publisher(
     given: argparse.Namespace,
     selection: Selection,
-    one: watch.Watch,
+    watch: Watch,
     streams: tuple[Output, Output],
     stack: ExitStack,
 ) -> Callable[[bool], None]:
     checkup, (out, err) = Checkup(selection), streams
     stack.callback(checkup.end)
-    render = metrics.Page(one, lambda: checkup.findings, lambda: out.dropped).text
+    render = metrics.Page(watch, lambda: checkup.findings, lambda: out.dropped).text
     if given.listen:
         from ..watch import server  # Only this needs Python's HTTP modules.
 

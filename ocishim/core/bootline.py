@@ -1,7 +1,5 @@
 """The kernel command line, read as `next_arg` and `housekeeping_setup` read it. Pure."""
 
-from __future__ import annotations
-
 from .. import cpulist
 from ..cpulist import NO_CPUS, Cpus
 

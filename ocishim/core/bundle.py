@@ -46,8 +46,8 @@ def with_plan(text: str, plan: Creation, taskset: str, share: list[str]) -> str:
         text = _with_hooks(text, stage, [hook, *_hooks(text, stage)])
     if plan.offer or plan.edits or plan.variables:
         # Last, because another hook may change the cpuset or the mounts.
-        orders = {"edits": plan.edits, "offer": render(plan.offer)}
-        hook = _hook(orders, share if plan.offer else [])
+        changes = {"edits": plan.edits, "offer": render(plan.offer)}
+        hook = _hook(changes, share if plan.offer else [])
         text = _with_hooks(text, _STAGES[-1], [*_hooks(text, _STAGES[-1]), hook])
     return text
 
@@ -57,8 +57,8 @@ def without_plan(text: str) -> str:
     config = quickjson.loads(text)
     if not any(_is_ours(hook) for stage in _STAGES for hook in dig(config, "hooks", stage) or []):
         return text
-    if orders := orders_in(config):
-        for keys, old, new in orders["edits"]:
+    if changes := changes_in(config):
+        for keys, old, new in changes["edits"]:
             if dig(config, *keys) == new:
                 text = jsontext.put(text, tuple(keys), "" if old is None else quickjson.dumps(old))
         text = _with_variables(text, [])
@@ -70,10 +70,10 @@ def without_plan(text: str) -> str:
     return text
 
 
-def orders_in(config: quickjson.Object) -> quickjson.Object:
-    """Return the orders of our last hook; empty if there is none. They are a stored format."""
+def changes_in(config: quickjson.Object) -> quickjson.Object:
+    """Return what our last hook says was changed; empty if there is none. It is a stored format."""
     ours = [hook for hook in dig(config, "hooks", _STAGES[-1]) or [] if _is_ours(hook)]
-    # They are the first argument, or in format 2 the last.
+    # It is the first argument, or in format 2 the last.
     texts = [word for hook in ours[-1:] for word in hook["args"] if word.startswith("{")]
     return quickjson.loads(texts[0]) if texts else {}
 
@@ -84,8 +84,8 @@ def _with_variables(text: str, variables: list[str]) -> str:
     return jsontext.put(text, ("process",), with_variables(process, variables))
 
 
-def _hook(orders: quickjson.Object, command: list[str]) -> str:
-    args = ["sh", "-c", _SCRIPT, HOOK_NAME, quickjson.dumps(orders), *command]
+def _hook(changes: quickjson.Object, command: list[str]) -> str:
+    args = ["sh", "-c", _SCRIPT, HOOK_NAME, quickjson.dumps(changes), *command]
     return quickjson.dumps({"path": "/bin/sh", "args": args})
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from .. import cpulist
 from ..cpulist import NO_CPUS, Cpus, render
+from ..lean import dataclass
 from . import spec
 from .facts import Caller, Machine
 from .quickjson import dig
@@ -24,37 +25,26 @@ RESOURCES = ("linux", "resources")
 _ALLOWED_CPUS = ("annotations", "org.systemd.property.AllowedCPUs")
 
 
+@dataclass
 class NewCgroup:
     """Where the runtime will make the container's cpuset."""
 
-    def __init__(self, path: str, allowed: Cpus, *, is_unified: bool, systemd: int | None) -> None:
-        self.path = path  # Empty if that is not certain, or if it exists.
-        self.allowed = allowed  # The CPUs that it can be given; none if that is not certain.
-        self.is_unified = is_unified
-        self.systemd = systemd  # Its version, or 0 if unknown; None with the cgroupfs driver.
+    path: str  # Empty if that is not certain, or if it exists.
+    allowed: Cpus  # The CPUs that it can be given; none if that is not certain.
+    is_unified: bool
+    systemd: int | None  # Its version, or 0 if unknown; None with the cgroupfs driver.
 
 
-class Facts:
-    def __init__(
-        self,
-        *,
-        config: dict[str, Any],
-        request: Request,
-        offer: Cpus,
-        runtime: Runtime,
-        machine: Machine,
-        caller: Caller,
-        cgroup: NewCgroup,
-        has_taskset: bool = True,
-    ) -> None:
-        self.config = config
-        self.request = request
-        self.offer = offer
-        self.runtime = runtime
-        self.machine = machine
-        self.caller = caller
-        self.cgroup = cgroup
-        self.has_taskset = has_taskset
+@dataclass
+class CreateFacts:
+    config: dict[str, Any]
+    request: Request
+    offer: Cpus
+    runtime: Runtime
+    machine: Machine
+    caller: Caller
+    cgroup: NewCgroup
+    has_taskset: bool = True
 
 
 class Creation:
@@ -73,7 +63,7 @@ class Creation:
         self.edits.append([list(keys), dig(config, *keys), value])
 
 
-def decide(facts: Facts) -> Creation:
+def decide(facts: CreateFacts) -> Creation:
     plan, config, machine = Creation(), facts.config, facts.machine
     if machine.forbids_mask(spec.policy(facts.runtime, config.get("process"), None)):
         plan.warning = f"the container is left as it is: {spec.DEADLINE_NEEDS_ALL}"
@@ -97,7 +87,7 @@ def decide(facts: Facts) -> Creation:
     return plan
 
 
-def _keep_runtime_off_isolated_cpus(plan: Creation, facts: Facts) -> None:
+def _keep_runtime_off_isolated_cpus(plan: Creation, facts: CreateFacts) -> None:
     machine, mask = facts.machine, facts.caller.mask
     if facts.runtime.resets_affinity:
         plan.runtime_mask = mask - machine.isolated
@@ -107,7 +97,7 @@ def _keep_runtime_off_isolated_cpus(plan: Creation, facts: Facts) -> None:
         plan.init_mask = mask if machine.remembers else machine.possible
 
 
-def _set_cpuset_early(plan: Creation, cpuset: Cpus, facts: Facts) -> None:
+def _set_cpuset_early(plan: Creation, cpuset: Cpus, facts: CreateFacts) -> None:
     """On cgroup v2 runc moves init in long before it writes the cpuset; see its `procHooks`.
 
     Meanwhile init has every CPU, from runc's own reset or from a kernel that forgets.

@@ -6,10 +6,9 @@ from .. import cpulist, heuristic
 from ..cpulist import NO_CPUS, Cpus
 from ..errors import Refusal
 from . import masks, quickjson, spec
-from .choice import POOLED, WAITING
 from .facts import HAND_OFF, Facts, Machine
 from .masks import Plan
-from .request import EXEC_CPUS
+from .request import EXEC_CPUS, POOLED, WAITING
 
 # Why an exec has no plan. All but the last go to the runtime unchanged.
 PLAIN = "plain"  # Nothing is asked for.

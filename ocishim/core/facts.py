@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from ..cpulist import NO_CPUS, Cpus
-from . import choice, quickjson
+from ..lean import dataclass
+from . import quickjson
 from .argv import Call
-from .request import Request
+from .request import Request, in_effect
 from .runtimes import Runtime
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .load import Load
-    from .shared import Unshared
+    from .shared import Obstacle
 
 # The steps of a plan that can turn out to be impossible.
 HAND_OFF = "hand-off"
@@ -19,60 +20,53 @@ LEAVE_CPUSET = "leave the cpuset"
 REACH = "reach"
 
 
+@dataclass
 class Isolation:
     """The CPUs that one source calls isolated, and the file that said so."""
 
-    def __init__(self, name: str, cpus: Cpus, origin: str) -> None:
-        self.name = name
-        self.cpus = cpus
-        self.origin = origin
+    name: str
+    cpus: Cpus
+    origin: str
 
 
+def isolated_by(sources: list[Isolation]) -> Cpus:
+    return NO_CPUS.union(*(source.cpus for source in sources))
+
+
+@dataclass
 class Machine:
-    def __init__(
-        self,
-        *,
-        sources: list[Isolation],
-        possible: Cpus,
-        nodes: list[Cpus],
-        siblings: Cpus,
-        remembers: bool,
-        limits_realtime: bool = True,
-    ) -> None:
-        self.sources = sources
-        self.isolated = NO_CPUS.union(*(source.cpus for source in sources))
-        self.possible = possible
-        self.nodes = nodes  # NUMA nodes.
-        self.siblings = siblings  # Of the CPU that the five rules give.
-        self.remembers = remembers  # See `kernels.remembers_affinity`.
-        self.limits_realtime = limits_realtime  # Whether sched_rt_runtime_us is other than -1.
+    sources: list[Isolation]
+    isolated: Cpus  # By any of them.
+    possible: Cpus
+    nodes: list[Cpus]  # NUMA nodes.
+    siblings: Cpus  # Of the CPU that the five rules give.
+    remembers: bool  # See `kernels.remembers_affinity`.
+    limits_realtime: bool = True  # Whether sched_rt_runtime_us is other than -1.
 
     def forbids_mask(self, policy: str) -> bool:
         """Admission control wants the mask to cover the root domain; see `__sched_setscheduler`."""
         return policy == "SCHED_DEADLINE" and self.limits_realtime
 
 
+@dataclass
 class Caller:
     """This process, as the engine started it."""
 
-    def __init__(
-        self, *, mask: Cpus, reach: Cpus, root_reach: Cpus, is_root: bool, has_asked: bool = False
-    ) -> None:
-        self.mask = mask
-        self.has_asked = has_asked  # The kernel certainly remembers it as asking for this mask.
-        self.reach = reach  # What its cpuset allows. A mask wholly outside that is EINVAL.
-        self.root_reach = root_reach  # The same for the root cpuset; empty if it can't go there.
-        self.is_root = is_root
+    mask: Cpus
+    reach: Cpus  # What its cpuset allows. A mask wholly outside that is EINVAL.
+    root_reach: Cpus  # The same for the root cpuset; empty if it can't go there.
+    is_root: bool
+    has_asked: bool = False  # The kernel certainly remembers it as asking for this mask.
 
 
+@dataclass
 class Destination:
     """The cpuset that the exec will join."""
 
-    def __init__(self, cgroup: str, cpus: Cpus, *, is_set: bool, is_known: bool = True) -> None:
-        self.cgroup = cgroup  # A directory; empty if the container has no cgroup.
-        self.cpus = cpus
-        self.is_set = is_set  # False if the spec named no CPUs, and these are all online ones.
-        self.is_known = is_known
+    cgroup: str  # A directory; empty if the container has no cgroup.
+    cpus: Cpus
+    is_set: bool  # False if the spec named no CPUs, and these are all online ones.
+    is_known: bool = True
 
     @property
     def cpuset(self) -> Cpus:
@@ -80,45 +74,30 @@ class Destination:
         return self.cpus if self.is_set else NO_CPUS
 
 
+@dataclass
 class Facts:
-    def __init__(
-        self,
-        *,
-        call: Call,
-        process_text: str,
-        request: Request,
-        config_process: quickjson.Object | None,
-        bundle_is_shadowed: bool,
-        runtime: Runtime,
-        machine: Machine,
-        caller: Caller,
-        destination: Destination,
-        config_text: str = "",
-        shared: Cpus = NO_CPUS,
-        load: Load | None = None,
-    ) -> None:
-        self.call = call
-        self.process_text = process_text  # What the call's process file holds.
-        self.request = request
-        self.config_process = config_process  # From config.json; None if that is unreadable.
-        self.config_text = config_text  # All of that file.
-        self.bundle_is_shadowed = bundle_is_shadowed  # An annotation is called "bundle".
-        self.runtime = runtime
-        self.machine = machine
-        self.caller = caller
-        self.destination = destination
-        self.shared = shared  # The CPUs that were added to the cpuset for execs.
-        # These three are only read for `shared` and `auto`, in a cpuset that is all isolated.
-        self.offer = NO_CPUS  # The CPUs that can be added to it now,
-        self.unshared: Unshared | None = None  # or why none can.
-        self.has_workload = True  # See `workload.runs`.
-        self.load = load  # Only measured where the choice is, or acts as, `idle`.
-        self.obstacles: dict[str, str] = {}  # Why each of these steps is impossible.
+    call: Call
+    process_text: str  # What the call's process file holds.
+    request: Request
+    config_process: quickjson.Object | None  # From config.json; None if that is unreadable.
+    bundle_is_shadowed: bool  # An annotation is called "bundle".
+    runtime: Runtime
+    machine: Machine
+    caller: Caller
+    destination: Destination
+    obstacles: dict[str, str]  # Why each of these steps is impossible.
+    config_text: str = ""  # All of config.json.
+    shared: Cpus = NO_CPUS  # The CPUs that were added to the cpuset for execs.
+    # These three are only read for `shared` and `auto`, in a cpuset that is all isolated.
+    offer: Cpus = NO_CPUS  # The CPUs that can be added to it now,
+    unshared: Obstacle | None = None  # or why none can.
+    has_workload: bool = True  # See `workload.runs`.
+    load: Load | None = None  # Only measured where the choice is, or acts as, `idle`.
 
     @property
     def choice(self) -> str:
         """The one that is in effect."""
-        return choice.in_effect(
+        return in_effect(
             self.request,
             self.destination.cpuset,
             self.machine.isolated,
@@ -129,16 +108,9 @@ class Facts:
 
     def with_obstacle(self, step: str, reason: str) -> Facts:
         """Return a copy that knows that `step` can't be taken."""
-        return self._copy(obstacles={**self.obstacles, step: reason})
+        return Facts(**vars(self) | {"obstacles": {**self.obstacles, step: reason}})
 
     def with_offer_taken(self) -> Facts:
         """Return them as they will be once the cpuset has been widened."""
-        wider = Destination(
-            self.destination.cgroup, self.destination.cpus | self.offer, is_set=True
-        )
-        return self._copy(destination=wider, shared=self.offer, offer=NO_CPUS)
-
-    def _copy(self, **changes: object) -> Facts:
-        facts = Facts.__new__(Facts)
-        vars(facts).update(vars(self), **changes)
-        return facts
+        wider = Destination(self.destination.cgroup, self.destination.cpus | self.offer, True)
+        return Facts(**vars(self) | {"destination": wider, "shared": self.offer, "offer": NO_CPUS})

@@ -19,14 +19,17 @@ class Load:
         return cpu in self.running or self.shares.get(cpu, 0) >= BUSY_SHARE
 
     def harm(self) -> dict[int, float]:
-        """Rank the candidates. Each term outweighs all that follow it."""
-        return {
-            cpu: 64 * (cpu in self.realtime)
-            + 32 * (cpu in self.own)
-            + 16 * (cpu in self.running)
-            + 8 * self.is_busy(cpu)
-            + 4 * bool(others & self.running)
-            + 2 * any(map(self.is_busy, others))
-            + self.is_busy(cpu) * round(self.shares.get(cpu, 0), 1)
-            for cpu, others in self.siblings.items()
-        }
+        """Return each candidate's rank."""
+        ranked = sorted(sorted(self.siblings), key=self._cost)
+        return {cpu: rank for rank, cpu in enumerate(ranked)}
+
+    def _cost(self, cpu: int) -> tuple[float, ...]:
+        return (
+            cpu in self.realtime,
+            cpu in self.own,
+            cpu in self.running,
+            self.is_busy(cpu),
+            bool(self.siblings[cpu] & self.running),
+            any(map(self.is_busy, self.siblings[cpu])),
+            round(self.shares.get(cpu, 0), 1) if self.is_busy(cpu) else 0,
+        )

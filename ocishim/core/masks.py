@@ -71,7 +71,7 @@ def for_transition(cpus: Cpus, facts: Facts) -> Plan:
     # which the kernel does not move, so that must wake in the right place or be born there.
     if plan.handoff != SPEC or not (runtime.kind == "runc" or wakes_right):
         plan.runtime_mask = plan.initial
-    elif runtime.kind == "runc" and lasts and plan.result == cpus == cpus - machine.isolated:
+    elif runtime.kind == "runc" and lasts and plan.result == cpus and not cpus & machine.isolated:
         # An older runc needs only this, so the plan outlasts a downgrade with no check for one.
         plan.runtime_mask = plan.initial | (plan.home - cpuset)
     elif plan.leaves_cpuset or plan.home != facts.caller.mask:

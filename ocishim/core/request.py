@@ -1,6 +1,7 @@
 """What a container's annotations ask for, and what they say of its pod."""
 
 from .. import heuristic
+from ..cpulist import NO_CPUS, Cpus
 from ..errors import Refusal, printable, quoted
 from .quickjson import dig
 
@@ -11,6 +12,9 @@ DEFINITIVE = "definitive"
 # What an engine must pass from a pod to the runtime. After the slash is a container's name.
 PATTERNS = (TRANSITION, EXEC_CPUS, f"{TRANSITION}/*", f"{EXEC_CPUS}/*")
 MODES = (TEMPORARY, DEFINITIVE)
+# In effect besides `heuristic.CHOICES`. With these two, an exec goes to the runtime as it came.
+POOLED = "pooled"  # The kubelet's pool has no housekeeping CPU, and nothing to protect.
+WAITING = "waiting"  # `auto`, until the container's workload runs.
 
 
 class BadAnnotation(Refusal):
@@ -20,7 +24,7 @@ class BadAnnotation(Refusal):
 class Request:
     def __init__(self, mode: str = "", choice: str = "first", *, is_pooled: bool = False) -> None:
         self.mode = mode  # One of MODES, or empty for no transition.
-        self.choice = choice  # One of `heuristic.CHOICES`; see also `choice.in_effect`.
+        self.choice = choice  # One of `heuristic.CHOICES`; see also `in_effect`.
         self.is_pooled = is_pooled  # It asks for nothing, and runs in the kubelet's shared pool.
 
     @property
@@ -44,8 +48,8 @@ class Pod:
 
 def is_pooled(config: object, cgroup: str) -> bool:
     """Whether a container certainly runs in the kubelet's shared pool, by its config.json."""
-    variables = dig(config, "process", "env") or []
-    if any(str(one).startswith("DRA_CPUSET_") for one in variables):  # The DRA CPU driver's.
+    variables = map(str, dig(config, "process", "env") or [])
+    if any(variable.startswith("DRA_CPUSET_") for variable in variables):  # The DRA CPU driver's.
         return False
     # The static policy gives CPUs to a Guaranteed pod's container that asks for whole ones.
     shares = dig(config, "linux", "resources", "cpu", "shares")
@@ -73,6 +77,28 @@ def read_request(
     if in_pool and (not asks or default_choice == "auto"):
         return Request(mode, "housekeeping", is_pooled=not asks)
     return Request(mode, default_choice or ("first" if asks else "housekeeping"))
+
+
+def in_effect(
+    request: Request,
+    cpuset: Cpus,
+    isolated: Cpus,
+    *,
+    shared: Cpus = NO_CPUS,
+    offer: Cpus = NO_CPUS,
+    has_workload: bool = True,
+) -> str:
+    """`shared` has been added to the cpuset for execs, and `offer` could be."""
+    choice = request.choice
+    if heuristic.rule(cpuset, isolated) != "all-isolated":
+        if choice == "auto":
+            return "shared" if cpuset & shared else "housekeeping"
+        return choice
+    if request.is_pooled:
+        return POOLED
+    if choice == "auto" and not has_workload:
+        return WAITING
+    return "shared" if offer else heuristic.choice_in_effect(cpuset, isolated, choice)
 
 
 def key_in_force(annotations: dict[str, str], key: str) -> str:

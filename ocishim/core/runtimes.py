@@ -14,10 +14,11 @@ GLIBC = "glibc"
 
 
 class Runtime:
-    def __init__(self, kind: str, version: str, traits: tuple[str, ...] = ()) -> None:
+    def __init__(self, kind: str, version: str, traits: tuple[str, ...] = (), stamp: str = ""):
         self.kind = kind
         self.version = version
         self.traits = traits
+        self.stamp = stamp  # All this holds for as long as the binary has it; see `files.stamp`.
         self.number = version_of(version)
 
     def __str__(self) -> str:
@@ -82,18 +83,10 @@ class Runtime:
         return self.number[:2] > _NEWEST_READ[self.kind] or self.has_cli_v3
 
 
-def parse_version(output: str, traits: tuple[str, ...] = ()) -> Runtime | None:
+def parse_version(output: str, traits: tuple[str, ...] = (), stamp: str = "") -> Runtime | None:
     """Read `--version`. A wrapper may print lines of its own first."""
     for line in output.splitlines():
         kind, _, version = line.partition(" version ")
         if kind in OLDEST and version_of(version):
-            return Runtime(kind, version.split()[0], traits)
+            return Runtime(kind, version.split()[0], traits, stamp)
     return None
-
-
-class Identity:
-    """What a binary was found to be. That holds for as long as its stamp does."""
-
-    def __init__(self, runtime: Runtime, stamp: str) -> None:
-        self.runtime = runtime
-        self.stamp = stamp  # See `files.stamp`.

@@ -4,59 +4,45 @@ from __future__ import annotations
 
 from .. import cpulist
 from ..cpulist import NO_CPUS, Cpus
+from ..lean import dataclass
 from . import quickjson
-from .runtimes import Identity, Runtime
+from .runtimes import Runtime
 
 DEFAULT_SOURCES = ("nohz_full",)
 
 
+@dataclass
 class Settings:
-    def __init__(
-        self,
-        runtime_path: str,
-        identity: Identity,
-        *,
-        isolated_from: tuple[str, ...] = DEFAULT_SOURCES,
-        isolated: Cpus = NO_CPUS,
-        housekeeping: Cpus = NO_CPUS,
-        shared_cpus: Cpus = NO_CPUS,
-        default_transition: str = "",
-        default_exec_cpus: str = "",
-        deadline: float = 0,
-        python: str = "",
-        key: str = "",
-        sysroot: str = "",
-    ) -> None:
-        self.runtime_path = runtime_path
-        self.identity = identity  # As it was at the install.
-        self.isolated_from = isolated_from
-        self.isolated = isolated  # These count as isolated too.
-        self.housekeeping = housekeeping  # If there are any, so do all others.
-        self.shared_cpus = shared_cpus
-        self.default_transition = default_transition
-        self.default_exec_cpus = default_exec_cpus
-        self.deadline = deadline  # Seconds, or 0 for none.
-        self.python = python
-        self.key = key  # A digest of the code and the settings; empty if there is no launcher.
-        self.sysroot = sysroot  # A stand-in for the machine, in tests that have no root.
+    runtime_path: str
+    runtime: Runtime  # As it was at the install.
+    isolated_from: tuple[str, ...] = DEFAULT_SOURCES
+    isolated: Cpus = NO_CPUS  # These count as isolated too.
+    housekeeping: Cpus = NO_CPUS  # If there are any, so do all others.
+    shared_cpus: Cpus = NO_CPUS
+    default_transition: str = ""
+    default_exec_cpus: str = ""
+    deadline: float = 0  # Seconds, or 0 for none.
+    python: str = ""
+    key: str = ""  # A digest of the code and the settings; empty if there is no launcher.
+    sysroot: str = ""  # A stand-in for the machine, in tests that have no root.
 
     @property
     def kind(self) -> str:
-        return self.identity.runtime.kind
+        return self.runtime.kind
 
     def to_header(self) -> quickjson.Object:
         """Return the keys of a launcher's header. They are a stored format: only add to them."""
         return {
             "runtime": self.runtime_path,
-            "identity": f"0-0 {self.identity.runtime}",  # Its first word is no longer read.
+            "identity": f"0-0 {self.runtime}",  # Its first word is no longer read.
             "isolated_from": ",".join(self.isolated_from),
             "default_transition": self.default_transition,
             "deadline": f"{self.deadline:g}" if self.deadline else "",
             "key": self.key,
             "python": self.python,
             # Since format 2.
-            "stamp": self.identity.stamp,
-            "traits": list(self.identity.runtime.traits),
+            "stamp": self.runtime.stamp,
+            "traits": list(self.runtime.traits),
             "sysroot": self.sysroot,
             "isolated": cpulist.render(self.isolated),
             "housekeeping": cpulist.render(self.housekeeping),
@@ -67,10 +53,9 @@ class Settings:
     @classmethod
     def from_header(cls, header: quickjson.Object) -> Settings:
         _, kind, version = header["identity"].split(" ")
-        runtime = Runtime(kind, version, tuple(header.get("traits", ())))
         return cls(
             header["runtime"],
-            Identity(runtime, header.get("stamp", "")),
+            Runtime(kind, version, tuple(header.get("traits", ())), header.get("stamp", "")),
             isolated_from=tuple(filter(None, header["isolated_from"].split(","))),
             isolated=cpulist.parse(header.get("isolated", "")),
             housekeeping=cpulist.parse(header.get("housekeeping", "")),

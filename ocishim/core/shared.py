@@ -8,23 +8,22 @@ from __future__ import annotations
 
 from .. import cpulist
 from ..cpulist import NO_CPUS, Cpus, render
+from ..lean import dataclass
 from . import jsontext, quickjson
 
 NOTE = "ocishim.shared"
 CHANGE_NOTE = "ocishim.change"  # See shared_masks.py.
-HOOK_ORDERS = b"OCISHIM_HOOK"  # In the runtime's environment; see shim/shared/hook.py.
+HOOK_VARIABLE = b"OCISHIM_HOOK"  # In the runtime's environment; see shim/shared/hook.py.
 OWN_VARIABLE = "OCISHIM_CPUS"
 SHARED_VARIABLE = "OCISHIM_SHARED_CPUS"
 
 
+@dataclass
 class Sharing:
-    def __init__(
-        self, offer: Cpus = NO_CPUS, added: Cpus = NO_CPUS, why: str = "", own: Cpus = NO_CPUS
-    ) -> None:
-        self.offer = offer  # As it was when the container first took it.
-        self.added = added  # Not the workload's, even while the cpuset lacks them.
-        self.own = own  # As ocishim last saw them. Format 2 does not say.
-        self.why = why  # A key of `CAUSES`, if the offer could not be taken up.
+    offer: Cpus = NO_CPUS  # As it was when the container first took it.
+    added: Cpus = NO_CPUS  # Not the workload's, even while the cpuset lacks them.
+    why: str = ""  # A key of `CAUSES`, if the offer could not be taken up.
+    own: Cpus = NO_CPUS  # As ocishim last saw them. Format 2 does not say.
 
     def to_line(self) -> str:
         """This is a stored format: only add words to it."""
@@ -118,10 +117,7 @@ CAUSES = {
 }
 
 
-class Unshared:
-    def __init__(self, key: str) -> None:
-        self.cause, self.fix = CAUSES.get(key, CAUSES["changed"])
-
-
 class Obstacle(Exception):
-    """Its argument is a key of CAUSES."""
+    def __init__(self, key: str) -> None:
+        self.key = key
+        self.cause, self.fix = CAUSES.get(key, CAUSES["changed"])

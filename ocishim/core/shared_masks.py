@@ -8,30 +8,22 @@ from __future__ import annotations
 
 from .. import cpulist
 from ..cpulist import NO_CPUS, Cpus, render
+from ..lean import dataclass
 from . import quickjson
 
 _LISTS = ("cpuset", "old", "new", "unpinned", "spare")
 
 
-class Change:
+@dataclass
+class CpusetChange:
     """One change, as it is noted beforehand, so that a later call can finish it."""
 
-    def __init__(
-        self,
-        *,
-        cpuset: Cpus,
-        old: Cpus,
-        new: Cpus,
-        masks: dict[int, Cpus],
-        unpinned: Cpus,
-        spare: Cpus = NO_CPUS,
-    ) -> None:
-        self.cpuset = cpuset  # Before the change, as are the masks.
-        self.old = old  # The added CPUs before the change,
-        self.new = new  # and after it.
-        self.masks = masks
-        self.unpinned = unpinned  # The mask of a workload's thread that has not pinned itself.
-        self.spare = spare  # See `spare_cpu`.
+    cpuset: Cpus  # Before the change, as are the masks.
+    old: Cpus  # The added CPUs before the change,
+    new: Cpus  # and after it.
+    masks: dict[int, Cpus]
+    unpinned: Cpus  # The mask of a workload's thread that has not pinned itself.
+    spare: Cpus = NO_CPUS  # See `spare_cpu`.
 
     def to_json(self) -> str:
         """This is a stored format: only add keys to it."""
@@ -40,23 +32,24 @@ class Change:
         return quickjson.dumps({**lists, "masks": masks})
 
     @classmethod
-    def from_json(cls, text: str) -> Change:
+    def from_json(cls, text: str) -> CpusetChange:
         noted = quickjson.loads(text)
         masks = {int(tid): cpulist.parse(mask) for tid, mask in noted["masks"].items()}
         return cls(masks=masks, **{name: cpulist.parse(noted[name]) for name in _LISTS})
 
 
-def spare_cpu(change: Change, own: Cpus, housekeeping: Cpus) -> Cpus:
+def spare_cpu(change: CpusetChange, own: Cpus, housekeeping: Cpus) -> Cpus:
     """Return a CPU to lend to the cpuset for a moment, before an update to `own`; or none.
 
     No file shows the mask that a thread has asked for. One that is pinned to all its CPUs looks
     like one that we keep off the added ones, until the cpuset gains a CPU that is neither.
     """
-    is_in_doubt = bool(change.old - change.new) and NO_CPUS < own <= change.cpuset
-    return frozenset(sorted(housekeeping - change.cpuset)[:1]) if is_in_doubt else NO_CPUS
+    if own and own <= change.cpuset and change.old - change.new:
+        return frozenset(sorted(housekeeping - change.cpuset)[:1])
+    return NO_CPUS
 
 
-def mask_after(change: Change, before: Cpus, now: Cpus, cpuset: Cpus, possible: Cpus) -> Cpus:
+def mask_after(change: CpusetChange, before: Cpus, now: Cpus, cpuset: Cpus, possible: Cpus) -> Cpus:
     """Return the mask to give a thread, or no CPUs to leave it as the kernel has it."""
     old, new = change.old, change.new
     if before <= old | new:  # A definitive exec.

@@ -20,7 +20,8 @@ def affinity(process: object) -> tuple[str, str] | None:
 
 def policy(runtime: Runtime, process: object, config_process: object) -> str:
     """Return the scheduling policy that the runtime will give a process; empty for none."""
-    own, of_config = (_get(_get(one, "scheduler"), "policy") for one in (process, config_process))
+    own = _get(_get(process, "scheduler"), "policy")
+    of_config = _get(_get(config_process, "scheduler"), "policy")
     if runtime.kind == "crun":
         return str(own or "")
     if runtime.number >= (1, 3):

@@ -19,10 +19,10 @@ def examine(node: Inventory, installed: list[Engine]) -> list[Finding]:
         *kernel.isolation(host, node.sources(node.launchers), isolated),
         *kernel.fairness(host),
     ]
-    findings += quiet.audit(host, isolated, {one.id for one in findings})
-    for one in node.launchers:
-        findings += [*launchers.check(node, one), *launchers.offer(host, one)]
-        if (runtime := node.runtime_of(one)) and runtime.is_supported:
+    findings += quiet.audit(host, isolated, {finding.id for finding in findings})
+    for launcher in node.launchers:
+        findings += [*launchers.check(node, launcher), *launchers.offer(host, launcher)]
+        if (runtime := node.runtime_of(launcher)) and runtime.is_supported:
             findings += kernel.promise(host, runtime, isolated)
     findings += engines.check(node, installed)
 
@@ -35,9 +35,10 @@ def examine(node: Inventory, installed: list[Engine]) -> list[Finding]:
 def worst(findings: list[Finding]) -> Finding | None:
     """A container that is not protected matters more than a node that is not tuned."""
     of_tuning = {setting.id for setting in SETTINGS}
-    grave = (one for one in findings if one.severity != NOTE)
-    return min(grave, key=lambda one: (one.severity != ERROR, one.id in of_tuning), default=None)
+    grave = [finding for finding in findings if finding.severity != NOTE]
+    grave.sort(key=lambda finding: (finding.severity != ERROR, finding.id in of_tuning))
+    return grave[0] if grave else None
 
 
-def _place(one: Finding) -> tuple[bool, int, int]:
-    return one.severity == NOTE, STAGES.index(one.stage), SEVERITIES.index(one.severity)
+def _place(finding: Finding) -> tuple[bool, int, int]:
+    return finding.severity == NOTE, STAGES.index(finding.stage), SEVERITIES.index(finding.severity)

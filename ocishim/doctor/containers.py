@@ -62,7 +62,7 @@ def check(entry: Entry, node: Inventory) -> Iterator[Finding]:
         return  # It has nothing to protect, and its quota and busy threads are as they should be.
     elif entry.facts.request.mode and entry.decided_cpus:
         yield from _with_transition(entry)
-        yield from threads.rivals(entry, node)
+        yield from threads.on_eligible_cpus(entry, node)
         yield from threads.roaming_execs(entry, node)
     elif owned and entry.status == UNPROTECTED:
         yield unprotected(entry, owned)

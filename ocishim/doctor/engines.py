@@ -4,8 +4,6 @@ An engine is in use if it has a handler of ours or a running container, if the u
 config, or if it is the one that the node's kubelet can reach. Any other is only installed.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from ..engines.engine import Audit, Engine

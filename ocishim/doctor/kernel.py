@@ -51,8 +51,8 @@ def isolation(host: Host, sources: list[Isolation], isolated: Cpus) -> Iterator[
             "--housekeeping LIST.",
             BOOT,
         )
-    # The kernel may keep its boot CPU out of the list.
-    if asked and in_force not in (asked, asked - {0} or asked):
+    is_without_boot_cpu = in_force and in_force == asked - {0}  # The kernel may keep that out.
+    if asked and in_force != asked and not is_without_boot_cpu:
         yield Finding(
             "nohz-full-not-in-force",
             WARNING,

@@ -5,26 +5,28 @@ from __future__ import annotations
 import json
 import os
 import stat
-import subprocess
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from .. import __version__
 from ..core.request import TRANSITION
 from ..core.runtimes import Runtime
-from ..cpulist import NO_CPUS, render
+from ..cpulist import render
+from ..errors import Refusal
 from ..finding import ERROR, WARNING, Finding
 from ..inventory import Inventory
 from ..launchers.launcher import Launcher
-from ..launchers.library import PACKAGE, digest, package_files
+from ..launchers.library import digest, package_files
 from ..node import files, gather
 from ..node.host import Host
+from ..system import programs
 from ..tuning import kubelet
 
 _REINSTALL = "Run ocishim install --refresh, or install again with the same options."
-_IMPORT = "import sys; sys.path.insert(0, sys.argv[1]); [*map(__import__, sys.argv[2:])]"
-_EXEC_PATH = ("core", "node", "shim")  # With the modules at the top, and the launcher's script.
+_IMPORT = "import sys; sys.path.insert(0, sys.argv[1]); [*map(__import__, sys.argv[2:])]; print()"
+_EXEC_PATH = ("core", "node", "shim")
 
 
 def missing(host: Host) -> Finding:
@@ -67,7 +69,8 @@ def offer(host: Host, launcher: Launcher) -> Iterator[Finding]:
         return
     housekeeping = host.online() - gather.isolated(host, launcher.settings)
     reserved = kubelet.reserved_cpus(host)
-    if NO_CPUS < (reserved & housekeeping or housekeeping) <= offered:
+    for_the_node = reserved & housekeeping or housekeeping
+    if for_the_node and for_the_node <= offered:
         yield Finding(
             "offer-leaves-none",
             WARNING,
@@ -75,7 +78,7 @@ def offer(host: Host, launcher: Launcher) -> Iterator[Finding]:
             "A tenant can take all of that, and starve the engine and the kubelet.",
             "Install again with --shared-cpus auto, which keeps one out of the offer.",
         )
-    if kubelet.gives_cpus_away(host) and (exposed := offered - reserved):
+    if kubelet.cpu_policy(host)[0] == "static" and (exposed := offered - reserved):
         known = f"which are {render(reserved)}" if reserved else "of which none was found"
         yield Finding(
             "offer-not-reserved",
@@ -94,7 +97,10 @@ def _damage(launcher: Launcher, runtime: Runtime | None) -> Iterator[str]:
         yield f"its runtime {settings.runtime_path} does not run"
     elif not runtime.is_supported or runtime.kind != settings.kind:
         yield f"its runtime {settings.runtime_path} is now {runtime}, which it can't serve"
-    if not os.access(launcher.path, os.X_OK) or _run("/bin/sh", "-n", str(launcher.path))[0]:
+    if (
+        not os.access(launcher.path, os.X_OK)
+        or programs.run("/bin/sh", "-n", str(launcher.path)).returncode
+    ):
         yield "it can't be run"
     elif digest(package_files(library / "ocishim")) != library.name:
         yield f"its files in {library} are missing or changed"
@@ -106,19 +112,10 @@ def _damage(launcher: Launcher, runtime: Runtime | None) -> Iterator[str]:
 
 def _loads(python: str, library: Path) -> bool:
     """Python takes a compiled file on trust, and many are loaded only by some calls."""
-    sources = (path for path in _exec_path(library / "ocishim") if path.suffix == ".py")
-    modules = [".".join(["ocishim", *p.parent.parts, p.stem]) for p in sources if p.stem[0] != "_"]
-    return _run(python, "-I", "-S", "-B", "-c", _IMPORT, str(library), *modules)[0] == 0
-
-
-def _exec_path(package: Path) -> dict[Path, bytes]:
-    """Return the files that a runtime's call can use."""
-    found = package_files(package).items()
-    return {
-        path: data
-        for path, data in found
-        if path.parts[0] in (path.name, *_EXEC_PATH) or path.suffix == ".sh"
-    }
+    paths = (path.relative_to(library) for path in library.glob("ocishim/*/**/[!_]*.py"))
+    paths = (path for path in paths if path.parts[1] in _EXEC_PATH)
+    modules = [".".join(path.with_suffix("").parts) for path in paths]
+    return bool(programs.output(python, "-I", "-S", "-B", "-c", _IMPORT, str(library), *modules))
 
 
 def _refuses_a_bad_annotation(launcher: Launcher) -> bool:
@@ -127,17 +124,20 @@ def _refuses_a_bad_annotation(launcher: Launcher) -> bool:
     with tempfile.TemporaryDirectory(prefix="ocishim-") as root:
         Path(root, "none").mkdir()
         Path(root, "none/state.json").write_text(json.dumps(state))
-        return b"'selftest'" in _run(str(launcher.path), "--root", root, "exec", "none")[1]
+        with suppress(OSError, Refusal):
+            result = programs.run(str(launcher.path), "--root", root, "exec", "none")
+            return b"'selftest'" in result.stderr
+    return False
 
 
 def _changes(launcher: Launcher, runtime: Runtime | None) -> Iterator[str]:
     settings, stamp = launcher.settings, Path(launcher.library, "stamp")
-    if _exec_path(Path(launcher.library, "ocishim")) != _exec_path(PACKAGE):
-        yield "has other code for execs than this ocishim"
+    if Path(launcher.library).name != digest(package_files()):
+        yield "has other code than this ocishim"
     if not stamp.exists() or stamp.stat().st_mtime_ns != os.stat(settings.python).st_mtime_ns:
         yield f"is older than its Python {settings.python}"
-    is_same_file = settings.identity.stamp == files.stamp(settings.runtime_path)
-    if not is_same_file or str(runtime) != str(settings.identity.runtime):
+    is_same_file = settings.runtime.stamp == files.stamp(settings.runtime_path)
+    if not is_same_file or str(runtime) != str(settings.runtime):
         yield f"is older than its runtime {settings.runtime_path}"
 
 
@@ -165,12 +165,3 @@ def _others_may_write(path: Path) -> bool:
     if path.is_dir() and status.st_mode & stat.S_ISVTX:
         return False
     return bool(status.st_mode & (stat.S_IWOTH | (stat.S_IWGRP if status.st_gid else 0)))
-
-
-def _run(*command: str) -> tuple[int, bytes]:
-    """Return the exit status and stderr."""
-    try:
-        result = subprocess.run(command, input=b"", capture_output=True, timeout=120)
-    except (OSError, subprocess.TimeoutExpired):
-        return 1, b""
-    return result.returncode, result.stderr

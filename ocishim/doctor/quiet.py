@@ -38,7 +38,8 @@ def audit(host: Host, isolated: Cpus, told: set[str]) -> Iterator[Finding]:
 def _group(host: Host, split: Split, option: str) -> Iterator[Finding]:
     """One note stands for all settings that are made only on request."""
     settings = (setting for setting in table.SETTINGS if setting.option == option)
-    found = [(one, difference) for one in settings if (difference := one.check(host, split))]
+    checked = ((setting, setting.check(host, split)) for setting in settings)
+    found = [(setting, difference) for setting, difference in checked if difference]
     if not found:
         return
     fixes = [difference.fix for _, difference in found]

@@ -6,18 +6,16 @@ from ..core import bundle
 from ..core.request import DEFINITIVE
 from ..core.shared import Sharing
 from ..cpulist import render
-from ..errors import quoted
 from ..finding import ERROR, WARNING, Finding
-from ..inventory import Inventory, origin, shared
+from ..inventory import Inventory, origin, rivals
 from ..inventory.entry import Entry
-from ..inventory.rivals import fix
 from ..node import load, procfs
 from ..node.container import Container
 from ..node.host import Host
 from ..node.procfs import Task
 
 
-def rivals(entry: Entry, node: Inventory) -> Iterator[Finding]:
+def on_eligible_cpus(entry: Entry, node: Inventory) -> Iterator[Finding]:
     container, facts = entry.container, entry.facts
     own = set(container.threads())
     # `on_shared_cpus` covers the container's own threads there.
@@ -30,27 +28,26 @@ def rivals(entry: Entry, node: Inventory) -> Iterator[Finding]:
         yield Finding(
             "realtime-on-eligible",
             ERROR if spins and not thread.has_budget else WARNING,
-            f"the real-time thread {_name(thread)} {'runs' if spins else 'sleeps'} "
+            f"the real-time thread {thread} {'runs' if spins else 'sleeps'} "
             f"on CPU {thread.cpu}, where execs in {entry.label} go",
             _wait_behind(container.host, thread),
-            fix(container, facts, entry.decision, thread),
+            rivals.fix(container, facts, entry.decision, thread),
         )
     for thread in [task for task in found if not task.is_realtime][:1]:
         yield Finding(
             "busy-on-eligible",
             WARNING,
-            f"the thread {_name(thread)} keeps CPU {thread.cpu} busy, "
-            f"where execs in {entry.label} go",
+            f"the thread {thread} keeps CPU {thread.cpu} busy, where execs in {entry.label} go",
             "Each exec takes milliseconds from it; ocishim verify says how many.",
-            fix(container, facts, entry.decision, thread),
+            rivals.fix(container, facts, entry.decision, thread),
         )
 
 
 def _wait_behind(host: Host, thread: Task) -> str:
     if thread.has_budget:
         return "An exec gets what its SCHED_DEADLINE budget leaves."
-    if relief := load.relief(host, thread.cpu) or ("stalld" if load.has_stalld(host) else ""):
-        return f"While it runs, an exec gets only what {relief} takes from it, and may time out."
+    if limit := load.rt_limit(host, thread.cpu) or ("stalld" if load.has_stalld(host) else ""):
+        return f"While it runs, an exec gets only what {limit} takes from it, and may time out."
     return "Neither throttling nor a fair server is on, so an exec waits for as long as it runs."
 
 
@@ -58,18 +55,18 @@ def on_shared_cpus(entry: Entry) -> Iterator[Finding]:
     """This looks at the masks themselves, so it also sees what a CPU's hotplug has done."""
     container, noted = entry.container, entry.container.sharing()
     # Format 2 widened the cpuset in config.json, and left no note if its hook failed.
-    at_create = Sharing.from_line(bundle.orders_in(container.config).get("sharing", ""))
+    at_create = Sharing.from_line(bundle.changes_in(container.config).get("sharing", ""))
     added = (noted if noted.offer else at_create).added
-    pollers = shared.on_shared_cpus(container.host, container.cpuset_dir, container.pid, added)
-    for one in sorted(pollers, key=lambda one: not one.task.is_realtime)[:1]:
+    pollers = rivals.on_shared_cpus(container.host, container.cpuset_dir, container.pid, added)
+    for poller in sorted(pollers, key=lambda poller: not poller.task.is_realtime)[:1]:
+        task = poller.task
         yield Finding(
             "busy-on-shared",
-            ERROR if one.task.is_realtime else WARNING,
-            f"the thread {_name(one.task)} of {entry.label} keeps the shared CPU "
-            f"{one.task.cpu} busy",
+            ERROR if task.is_realtime else WARNING,
+            f"the thread {task} of {entry.label} keeps the shared CPU {task.cpu} busy",
             "That is a housekeeping CPU, where it competes with the node's own processes and "
             "holds up execs.",
-            one.fix,
+            poller.fix,
         )
 
     def is_astray(task: Task) -> bool:
@@ -78,16 +75,15 @@ def on_shared_cpus(entry: Entry) -> Iterator[Finding]:
             return bool(mask & added)
         # Whatever a definitive exec leaves behind has only shared CPUs.
         is_definitive = entry.facts.request.mode == DEFINITIVE and not entry.decision.own
-        return (
-            is_definitive and not mask <= added and not origin.is_of_exec(task.pid, container.pid)
-        )
+        may_leave_them = is_definitive and not mask <= added
+        return may_leave_them and not origin.is_of_exec(task.pid, container.pid)
 
     own = render(entry.facts.destination.cpus - added)
     for task in [*filter(is_astray, _tasks(container) if added and not pollers else [])][:1]:
         yield Finding(
             "workload-on-shared",
             WARNING,
-            f"the thread {_name(task)} of {entry.label} may run on the shared CPU "
+            f"the thread {task} of {entry.label} may run on the shared CPU "
             + render(procfs.mask(task.pid) & added),
             "It may compete with the node's own processes. Before Linux 6.2, a CPU that goes "
             "offline or returns does that to every thread, and takes their pins.",
@@ -112,7 +108,7 @@ def roaming_execs(entry: Entry, node: Inventory) -> Iterator[Finding]:
         yield Finding(
             "exec-roams",
             WARNING,
-            f"the exec {_name(task)} in {entry.label} has all of CPU {render(cpuset)}",
+            f"the exec {task} in {entry.label} has all of CPU {render(cpuset)}",
             "That happens when an update takes a command's CPU. It may now disturb the workload.",
             "End that command, and start it again.",
         )
@@ -121,7 +117,3 @@ def roaming_execs(entry: Entry, node: Inventory) -> Iterator[Finding]:
 def _tasks(container: Container) -> list[Task]:
     tids = [] if container.host.sysroot else container.threads()
     return [task for task in map(procfs.thread, tids) if task]
-
-
-def _name(thread: Task) -> str:
-    return f"{quoted(thread.name)} ({thread.pid})"

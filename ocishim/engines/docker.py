@@ -59,11 +59,11 @@ class Docker(Standalone):
 
     def snippet(self, wanted: Wanted, launcher: Launcher) -> str:
         name = wanted.name or HANDLER
-        head = f"# Merge this into {self._main} (--write does); then: docker run --runtime {name}"
-        return f"{head}\n{_with(None, name, str(launcher.path))}"
+        head = f"# Merge this into {self.main_config} (--write does); then: docker run --runtime"
+        return f"{head} {name}\n{_with(None, name, str(launcher.path))}"
 
     def plan(self, wanted: Wanted) -> ConfigChange:
-        name, main = wanted.name or HANDLER, self._main
+        name, main = wanted.name or HANDLER, self.main_config
         if self.location.config and not main.parent.is_dir():
             raise Refusal(f"{main.parent} does not exist", "name daemon.json with --config")
         if wanted.writes:
@@ -78,7 +78,7 @@ class Docker(Standalone):
 
     def examine(self, launchers: list[Launcher]) -> Audit:
         steps = " --write, and then systemctl reload docker"
-        audit = Audit(self._main, steps, "dockerd --validate")
+        audit = Audit(self.main_config, steps, "dockerd --validate")
         with audit.reading():
             audit.is_in_use = HANDLER in (self._text or "")
             ours = self._ours(self._runtimes)
@@ -87,7 +87,7 @@ class Docker(Standalone):
             loaded = dig(self._ask("/info"), "Runtimes") if ours else None
             for name in ours if loaded else ():
                 if dig(loaded, name, "path") != self._runtimes[name]:
-                    audit.findings.append(_not_reloaded(name, self._main))
+                    audit.findings.append(_not_reloaded(name, self.main_config))
         return audit
 
     @cached_property
@@ -96,26 +96,26 @@ class Docker(Standalone):
         return [] if self.host.sysroot else next(iter(daemons.command_lines("dockerd")), [])
 
     @property
-    def _main(self) -> Path:
+    def main_config(self) -> Path:
         named = daemons.flag(self._flags, "--config-file") or str(self.default_config)
         return self.location.config or Path(self.host.sysroot + named)
 
     @cached_property
     def _text(self) -> str | None:
-        return text_of(self._main)
+        return text_of(self.main_config)
 
     @cached_property
     def _config(self) -> Table:
         text = (self._text or "").removeprefix(_BOM)
         if "\0" in text:
-            raise Refusal(f"{self._main} is not UTF-8 text", "save it as UTF-8")
+            raise Refusal(f"{self.main_config} is not UTF-8 text", "save it as UTF-8")
         try:
             config = json.loads(text if text.strip(_JSON_SPACE) else "{}")
         except (RecursionError, ValueError) as error:
-            raise Refusal(f"{self._main} is not valid JSON ({error})", "fix it") from None
+            raise Refusal(f"{self.main_config} is not valid JSON ({error})", "fix it") from None
         tables = (config.get("runtimes") or {}) if isinstance(config, dict) else None
         if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
-            raise Refusal(f"{self._main} is not a config of dockerd", "fix its runtimes")
+            raise Refusal(f"{self.main_config} is not a config of dockerd", "fix its runtimes")
         return dict(config)
 
     @property
@@ -168,7 +168,7 @@ class Docker(Standalone):
         It stays while that has a runtime of ours. A kill leaves at most a spare backup.
         """
         ours = {key for key, path in self._runtimes.items() if launchers.is_ours(Path(path))}
-        main, old, backup = self._main, self._text, Path(f"{self._main}{BACKUP}")
+        main, old, backup = self.main_config, self._text, Path(f"{self.main_config}{BACKUP}")
         if name in {"runc", *self._runtimes, *(self._config.get("runtimes") or {})} - ours:
             problem = f"dockerd has a runtime called {name} that is not ocishim's"
             raise Refusal(problem, "choose another --name")
@@ -242,5 +242,5 @@ def _rejection(dockerd: str, text: str | None) -> str:
         copy.write(files.encode(text or "{}"))
         copy.flush()
         command = [dockerd, "--validate", "--config-file", f"/proc/self/fd/{copy.fileno()}"]
-        result = daemons.run(*command, fds=[copy.fileno()])
+        result = programs.run(*command, fds=[copy.fileno()])
     return (files.decode(result.stderr).strip() or "it fails") if result.returncode else ""

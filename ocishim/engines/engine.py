@@ -91,6 +91,12 @@ class Engine(ABC):
         self.host, self.location = host, location
 
     @property
+    def main_config(self) -> Path:
+        """The user may have named its folder of drop-ins."""
+        named = self.location.config or f"{self.host.sysroot}{self.default_config}"
+        return Path(str(named).removesuffix(".d"))
+
+    @property
     def how_to_recreate(self) -> str:
         return HOW_TO_RECREATE
 

@@ -3,8 +3,6 @@
 That calls the program that it was started with, to kill and to delete the container too.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from pathlib import Path

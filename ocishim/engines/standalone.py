@@ -4,8 +4,6 @@ Both look that name up again: dockerd at each start (daemon/start_unix.go in mob
 every call (`finalizeCtrSqlite` in libpod/sqlite_state_internal.go).
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from ..core import argv, quickjson, runtimes
 from ..core.decide import decide
-from ..core.facts import Isolation
+from ..core.facts import Isolation, isolated_by
 from ..core.request import BadAnnotation, Request
-from ..core.runtimes import Identity, Runtime
+from ..core.runtimes import Runtime
 from ..core.settings import DEFAULT_SOURCES, Settings
 from ..cpulist import NO_CPUS, Cpus
 from ..errors import Refusal, quoted
@@ -23,9 +23,9 @@ from ..node.container import Container
 from ..node.host import Host
 from ..node.procfs import Task
 from ..system.rewrite import real
-from . import discover, owners, route
+from . import discover, owners
 from .entry import UNKNOWN, UNPROTECTED, Entry
-from .route import Route
+from .route import Route, route_of
 
 _TYPICAL_VERSIONS = {"runc": "1.4", "crun": "1.27"}
 
@@ -64,29 +64,30 @@ class Inventory:
     def launchers(self) -> list[Launcher]:
         """Also any that an engine calls outside the usual folders. This reads every container."""
         used = [] if self.named else [entry.route.launcher for entry in self.entries]
-        return list({real(one.path): one for one in [*used, *self.installed] if one}.values())
+        by_file = {real(known.path): known for known in [*used, *self.installed] if known}
+        return list(by_file.values())
 
     def sources(self, launchers: list[Launcher]) -> list[Isolation]:
         if self.isolated_from or not launchers:
             return [self.host.isolation(name) for name in self.isolated_from or DEFAULT_SOURCES]
-        return [each for one in launchers for each in gather.sources(self.host, one.settings)]
+        return [each for known in launchers for each in gather.sources(self.host, known.settings)]
 
     @cached_property
     def isolated(self) -> Cpus:
-        return NO_CPUS.union(*(source.cpus for source in self.sources(self.launchers)))
+        return isolated_by(self.sources(self.launchers))
 
-    def runtime_of(self, one: Launcher) -> Runtime | None:
+    def runtime_of(self, known: Launcher) -> Runtime | None:
         """Return it as it is now, or None if it does not run; for a sosreport, as it was."""
-        settings = one.settings
+        settings = known.settings
         if self.host.sysroot != settings.sysroot:
-            return settings.identity.runtime
-        if one.path not in self._runtimes:
+            return settings.runtime
+        if known.path not in self._runtimes:
             try:
-                now = binary.identify(settings.runtime_path, [settings.identity]).runtime
+                now = binary.identify(settings.runtime_path, [settings.runtime])
             except (OSError, Refusal):
                 now = None
-            self._runtimes[one.path] = now
-        return self._runtimes[one.path]
+            self._runtimes[known.path] = now
+        return self._runtimes[known.path]
 
     @cached_property
     def entries(self) -> list[Entry]:
@@ -118,7 +119,7 @@ class Inventory:
 
     @cached_property
     def _owned(self) -> dict[str, Cpus]:
-        claims = {one.container.state_dir: owners.Claim.of(one) for one in self.entries}
+        claims = {entry.container.state_dir: owners.Claim.of(entry) for entry in self.entries}
         return owners.owned(claims, self.isolated)
 
     def entry(
@@ -130,23 +131,23 @@ class Inventory:
         other_choice: str | None = None,
     ) -> Entry:
         """The keywords let `explain` and `verify` try other settings."""
-        way = self._route(container)
-        if other_launcher and not way.fault:
-            way = replace(way, launcher=other_launcher)
-        if way.launcher:
-            settings = way.launcher.settings
-            runtime = self.runtime_of(way.launcher) or settings.identity.runtime
+        route = self._route(container)
+        if other_launcher and not route.fault:
+            route = replace(route, launcher=other_launcher)
+        if route.launcher:
+            settings = route.launcher.settings
+            runtime = self.runtime_of(route.launcher) or settings.runtime
         else:
             kind, traits = container.kind, (runtimes.DIRECT, runtimes.GLIBC)
             runtime = Runtime(kind, _TYPICAL_VERSIONS[kind], traits)
-            settings = Settings("", Identity(runtime, ""))
-            if way.fault or way.doubt:  # Otherwise the `ocishim` command serves it, as it is.
+            settings = Settings("", runtime)
+            if route.fault or route.doubt:  # Otherwise the `ocishim` command serves it, as it is.
                 other_sources = other_sources or self.sources(self.installed)
 
         try:
             request, bad_annotation = gather.request_of(container, settings), None
         except BadAnnotation as error:
-            request, bad_annotation = Request(), None if way.fault else error
+            request, bad_annotation = Request(), None if route.fault else error
         if other_choice:
             request = Request(request.mode, other_choice)
         # Engines make a probe's spec from the container's.
@@ -157,27 +158,33 @@ class Inventory:
         )
         shared = container.sharing().added & facts.destination.cpus
         return Entry(
-            container, way, facts, decide(facts), shared, bad_annotation, lambda: self.busy_threads
+            container,
+            route,
+            facts,
+            decide(facts),
+            shared,
+            bad_annotation,
+            lambda: self.busy_threads,
         )
 
     def _route(self, container: Container) -> Route:
-        way = route.of(container)
-        if not (way.launcher or way.fault or way.doubt):  # The engine calls the `ocishim` command.
+        route = route_of(container)
+        if not (route.launcher or route.fault or route.doubt):  # It calls the `ocishim` command.
             behind, lack = discover.behind_command(self.host, container.kind)
-            way = replace(way, launcher=behind, lack=lack)
-        if way.doubt:
-            fitting = (one for one in self.installed if one.settings.kind == container.kind)
-            way = replace(way, launcher=next(fitting, None))
-        if way.launcher and not way.program and self.named:
-            way = replace(way, doubt="")
-        if way.launcher and not way.doubt and not self._works(way.launcher, container):
-            way = replace(way, fault=f"its launcher {way.launcher.path} is broken")
-        return way
+            route = replace(route, launcher=behind, lack=lack)
+        if route.doubt:
+            fitting = (known for known in self.installed if known.settings.kind == container.kind)
+            route = replace(route, launcher=next(fitting, None))
+        if route.launcher and not route.program and self.named:
+            route = replace(route, doubt="")
+        if route.launcher and not route.doubt and not self._works(route.launcher, container):
+            route = replace(route, fault=f"its launcher {route.launcher.path} is broken")
+        return route
 
-    def _works(self, one: Launcher, container: Container) -> bool:
+    def _works(self, known: Launcher, container: Container) -> bool:
         """Only what is quick to see. doctor makes a call through it."""
-        runtime = self.runtime_of(one)
+        runtime = self.runtime_of(known)
         if not runtime or runtime.kind != container.kind:
             return False
-        is_here = self.host.sysroot == one.settings.sysroot
-        return not is_here or all(map(os.path.exists, (one.settings.python, one.library)))
+        is_here = self.host.sysroot == known.settings.sysroot
+        return not is_here or all(map(os.path.exists, (known.settings.python, known.library)))

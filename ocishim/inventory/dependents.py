@@ -42,9 +42,8 @@ def everyone() -> list[Dependent]:
     labels |= {known.id: known.label for known in stored if known.label != label(known.id)}
     for known in stored:
         name, is_running = labels.get(known.id, known.label), known.id in running
-        found.append(
-            Dependent(name if is_running else f"{name} (stopped)", known.program, is_running)
-        )
+        name += "" if is_running else " (stopped)"
+        found.append(Dependent(name, known.program, is_running))
     return [Dependent(labels[id], running[id].program, is_running=True) for id in running] + found
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -62,10 +63,10 @@ def behind_command(host: Host, kind: str) -> tuple[Launcher | None, str]:
     no part, as callers vary it from call to call.
     """
     found = [*filter(None, map(launcher.read_if_any, launchers(host, on_path=False)))]
-    fitting = [one for one in found if one.settings.kind == kind]
+    fitting = [installed for installed in found if installed.settings.kind == kind]
     if len(fitting) == 1:
         return fitting[0], ""
-    names = " and ".join(str(one.path) for one in fitting or found)
+    names = " and ".join(str(installed.path) for installed in fitting or found)
     return None, names and f"its runtime is the ocishim command, without the options of {names}"
 
 
@@ -90,7 +91,8 @@ def container(host: Host, root: str | None, name: str) -> Container:
     paths = state_dirs(host, root) if argv.is_id(name) else []
     # In this order, as Docker and Podman do: a name such as `feed` may also start an id.
     found = [path for path in paths if path.name == name]
-    found = found or [path for path in paths if _name_of(path, host) == name]
+    named = (known for known in _readable(host, root) if name and engines.name_of(known) == name)
+    found = found or [Path(known.state_dir) for known in named]
     found = found or [path for path in paths if path.name.startswith(name)]
     if not found:
         where = f"under {root}" if root else "in the usual places"
@@ -104,25 +106,22 @@ def container(host: Host, root: str | None, name: str) -> Container:
         raise Refusal(f"can't read the state in {found[0]}: {error}", "is it running?") from None
 
 
-def _name_of(state_dir: Path, host: Host) -> str:
-    with suppress(OSError, ValueError, Refusal):
-        return engines.name_of(Container(str(state_dir), host))
-    return ""
+def _readable(host: Host, root: str | None) -> Iterator[Container]:
+    """`list` names the others, unless they are just coming or going."""
+    for state_dir in state_dirs(host, root):
+        with suppress(OSError, ValueError, Refusal):
+            yield Container(str(state_dir), host)
 
 
 def _in_pod(host: Host, root: str | None, name: str) -> Container:
     namespace, pod, *rest = name.split("/", 2)
     members = {}
-    for state_dir in state_dirs(host, root):
-        try:
-            one = Container(str(state_dir), host)
-        except (OSError, ValueError, Refusal):
-            continue  # `list` names those that are not just coming or going.
-        names = Pod(one.annotations)
+    for member in _readable(host, root):
+        names = Pod(member.annotations)
         is_member = (names.namespace, names.name) == (namespace, pod) and names.container
         # One that has ended may stay beside its successor.
-        if is_member and (names.container not in members or procfs.is_alive(one.pid)):
-            members[names.container] = one
+        if is_member and (names.container not in members or procfs.is_alive(member.pid)):
+            members[names.container] = member
     if not members:
         hint = "see ocishim list" if os.geteuid() == 0 else "see ocishim list, as root"
         raise Refusal(f"no pod {quoted(f'{namespace}/{pod}', 320)} has a container here", hint)

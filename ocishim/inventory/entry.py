@@ -12,7 +12,7 @@ from ..core.decide import Decision
 from ..core.facts import Facts
 from ..core.request import BadAnnotation, Pod
 from ..cpulist import NO_CPUS, Cpus
-from ..errors import printable, quoted
+from ..errors import printable
 from ..node.container import Container
 from ..node.procfs import Task
 from ..shim import record
@@ -85,9 +85,8 @@ class Entry:
         if self._obstacle or not self.rivals:
             return self._obstacle or self.route.doubt
         thread, unshared = self.rivals[0], self.facts.unshared
-        name = f"{quoted(thread.name)} ({thread.pid})"
         because = f", because {unshared.cause}" if unshared else ""
-        return f"its execs share CPU {thread.cpu} with the busy thread {name}{because}"
+        return f"its execs share CPU {thread.cpu} with the busy thread {thread}{because}"
 
     @property
     def fix(self) -> str:
@@ -110,7 +109,7 @@ class Entry:
         return asks or bool(self.bad_annotation)
 
     @property
-    def unplaced(self) -> record.Record | None:
+    def unplaced(self) -> record.Unplaced | None:
         """Its earlier execs that did not get their CPUs."""
         # A launcher without Python records every container's execs, as it can't tell them apart.
         asks = self.facts.request.mode or self.decision.own

@@ -30,7 +30,7 @@ class Route:
     lack: str = ""  # Why they pass through ocishim without an installed launcher's options.
 
 
-def of(container: Container) -> Route:
+def route_of(container: Container) -> Route:
     host, monitor = container.host, _monitor(container)
     # containerd's shim notes the runtime in the bundle, and conmon has it as a flag.
     if container.bundle and host.has(f"{container.bundle}/runtime"):

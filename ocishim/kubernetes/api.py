@@ -1,7 +1,5 @@
 """Calls of the Kubernetes API, as the installer's service account."""
 
-from __future__ import annotations
-
 import http.client
 import json
 import ssl
@@ -36,22 +34,18 @@ class Api:
         self.port = int(environ["KUBERNETES_SERVICE_PORT"])
         self.account = account
 
-    def call(self, method: str, path: str, body: object = None, seconds: float = 60) -> Any:
-        """Return the answer; for a watch, its first event, or None if it ends without one."""
+    def call(self, method: str, path: str, body: object = None) -> Any:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         token = (self.account / "token").read_text().strip()
         headers = {"Authorization": f"Bearer {token}", "Content-Type": kind}
         data = None if body is None else json.dumps(body).encode()
-        server = http.client.HTTPSConnection(
-            self.host, self.port, timeout=seconds, context=self._tls()
-        )
+        server = http.client.HTTPSConnection(self.host, self.port, timeout=60, context=self._tls())
         try:
             with closing(server):
                 server.request(method, path, data, headers)
                 response = server.getresponse()
                 if response.status < http.client.MULTIPLE_CHOICES:
-                    text = response.readline() if "watch=1" in path else response.read()
-                    return json.loads(text or "null")
+                    return json.load(response)
                 reason = response.read(4096).decode(errors="replace")
         except (OSError, ValueError, http.client.HTTPException) as error:
             problem = f"no answer from the API server at {self.host}, port {self.port}: {error}"

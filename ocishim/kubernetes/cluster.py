@@ -1,7 +1,5 @@
 """One node's objects in the cluster: its Node, its OcishimNode and its Events."""
 
-from __future__ import annotations
-
 import time
 from typing import Any
 
@@ -9,8 +7,8 @@ from ..core.quickjson import dig
 from .api import Api
 
 READY_LABEL = "ocishim/ready"
-GROUP = "ocishim.internal/v1"
-_STATUSES = f"/apis/{GROUP}/ocishimnodes"
+_KIND = {"apiVersion": "ocishim.internal/v1", "kind": "OcishimNode"}
+_STATUSES = "/apis/ocishim.internal/v1/ocishimnodes"
 Object = dict[str, Any]
 
 
@@ -19,15 +17,14 @@ class Cluster:
 
     def __init__(self, api: Api, node: str, namespace: str) -> None:
         self.api, self.node, self.namespace = api, node, namespace
+        self._node_path, self._status_path = f"/api/v1/nodes/{node}", f"{_STATUSES}/{node}"
         self._metadata: Object = {}
         self._stored: Object | None = None
 
     def read(self) -> None:
         # With resourceVersion=0 the API server may answer from its cache.
-        self._metadata = self.api.call("GET", f"/api/v1/nodes/{self.node}?resourceVersion=0")[
-            "metadata"
-        ]
-        self._stored = self.api.attempt("GET", f"{_STATUSES}/{self.node}")
+        self._metadata = self.api.call("GET", f"{self._node_path}?resourceVersion=0")["metadata"]
+        self._stored = self.api.attempt("GET", self._status_path)
 
     @property
     def labels(self) -> dict[str, str]:
@@ -38,45 +35,32 @@ class Cluster:
         return dict(dig(self._stored, "status") or {})
 
     def check_access(self) -> None:
-        self.api.call("PATCH", f"/api/v1/nodes/{self.node}?dryRun=All", {"metadata": {}})
+        self.api.call("PATCH", f"{self._node_path}?dryRun=All", {"metadata": {}})
 
     def set_label(self, is_set: bool) -> None:
         value = "true" if is_set else None
         if self.labels.get(READY_LABEL) != value:
             patch = {"metadata": {"labels": {READY_LABEL: value}}}
-            self._metadata = self.api.call("PATCH", f"/api/v1/nodes/{self.node}", patch)["metadata"]
+            self._metadata = self.api.call("PATCH", self._node_path, patch)["metadata"]
 
     def claim(self, status: Object) -> bool:
         """Replace the whole status, unless another installer has written it since `read`."""
         if self._stored:
-            stored = self.api.attempt(
-                "PUT", f"{_STATUSES}/{self.node}", {**self._stored, "status": status}
-            )
+            new = self._stored | {"status": status}
+            self._stored = self.api.attempt("PUT", self._status_path, new)
         else:
             # As its owner, the Node takes it along when it is deleted.
-            node = {
-                "apiVersion": "v1",
-                "kind": "Node",
-                "name": self.node,
-                "uid": self._metadata["uid"],
-            }
-            metadata = {"name": self.node, "ownerReferences": [node]}
-            new = {
-                "apiVersion": GROUP,
-                "kind": "OcishimNode",
-                "metadata": metadata,
-                "status": status,
-            }
-            stored = self.api.attempt("POST", _STATUSES, new)
-        self._stored = stored
-        return stored is not None
+            node = {"apiVersion": "v1", "kind": "Node", "name": self.node}
+            owners = [{**node, "uid": self._metadata["uid"]}]
+            new = {"metadata": {"name": self.node, "ownerReferences": owners}, "status": status}
+            self._stored = self.api.attempt("POST", _STATUSES, {**_KIND, **new})
+        return self._stored is not None
 
     def set_status(self, fields: Object) -> None:
         """None removes a field."""
-        if changed := {
-            key: value for key, value in fields.items() if self.status.get(key) != value
-        }:
-            self._stored = self.api.call("PATCH", f"{_STATUSES}/{self.node}", {"status": changed})
+        changed = {key: value for key, value in fields.items() if self.status.get(key) != value}
+        if changed:
+            self._stored = self.api.call("PATCH", self._status_path, {"status": changed})
 
     def is_selected_by(self, daemon_set: str) -> bool:
         path = f"/apis/apps/v1/namespaces/{self.namespace}/daemonsets/{daemon_set}"
@@ -89,9 +73,9 @@ class Cluster:
         subject = {"kind": "Node", "name": self.node, "uid": self.node}
         self._event("default", subject, reason, message, is_good)
 
-    def warn_pod(self, namespace: str, name: str, uid: str, reason: str, message: str) -> None:
+    def warn_unprotected(self, namespace: str, name: str, uid: str, message: str) -> None:
         subject = {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name}
-        self._event(namespace, {**subject, "uid": uid}, reason, message, is_good=False)
+        self._event(namespace, subject | {"uid": uid}, "OcishimUnprotected", message, False)
 
     def _event(
         self, namespace: str, subject: Object, reason: str, message: str, is_good: bool

@@ -4,12 +4,11 @@ With pools, each has a DaemonSet. A node that two of them select belongs to the 
 names, for as long as that selects it.
 """
 
-from __future__ import annotations
-
 import errno
+import random
 import time
-from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from .. import __version__
@@ -24,15 +23,6 @@ READY, REMOVED, NOT_ISOLATED = "Ready", "Removed", "NotIsolated"
 _CONFLICT, _FAILED, _WAITING = "PoolConflict", "Failed", "WaitingForTurn"
 
 
-class Identity(NamedTuple):
-    pool: str  # Empty if the chart has none.
-    pod: str
-
-    @property
-    def daemon_set(self) -> str:
-        return f"installer-{self.pool}" if self.pool else "installer"
-
-
 class Outcome(NamedTuple):
     state: str  # With `Ocishim` before it, also the reason of an Event.
     message: str
@@ -43,71 +33,60 @@ class Outcome(NamedTuple):
         return self.state in (READY, REMOVED, NOT_ISOLATED)
 
 
+@dataclass
 class Loop:
-    def __init__(
-        self,
-        identity: Identity,
-        cluster: Cluster,
-        steps: Steps,
-        summary: Summary,
-        say: Callable[[str], None],
-        *,
-        removes: bool,
-    ) -> None:
-        self.identity, self.cluster, self.steps = identity, cluster, steps
-        self._summary, self._say, self._removes = summary, say, removes
+    pool: str  # Empty if the chart has none.
+    pod: str
+    cluster: Cluster
+    steps: Steps
+    summary: Summary
+    removes_all: bool  # As the pool's values say. A node's label can ask for that too.
+
+    def __post_init__(self) -> None:
+        self.daemon_set = f"installer-{self.pool}" if self.pool else "installer"
         self.outcome = Outcome("", "")
         self._owns = False
         self._announced: dict[object, float] = {}  # When each Event that still holds was made.
 
     @property
     def removes(self) -> bool:
-        return self._removes or self.cluster.labels.get(STATE_LABEL) == "absent"
+        return self.removes_all or self.cluster.labels.get(STATE_LABEL) == "absent"
 
     def round(self) -> Outcome:
         last, self.outcome = self.outcome, self._attempt()
         if self.outcome != last:
-            self._say(f"Ocishim{self.outcome.state}: {self.outcome.message}")
+            print(f"Ocishim{self.outcome.state}: {self.outcome.message}")
         try:
-            if self.outcome.state != _WAITING:
-                self.steps.turns.stop_waiting()
             self._report()
         except (OSError, Refusal) as error:
-            self._say(f"the cluster was not told: {error}")
+            print(f"the cluster was not told: {error}")
         return self.outcome
 
     def pause(self, seconds: float) -> None:
-        if self.outcome.state == _WAITING:
-            with suppress(OSError, Refusal):
-                return self.steps.turns.wait(5 * seconds)
-        return time.sleep(seconds)
+        """Nodes that wait for a turn ask at random times, so that a free one is soon taken."""
+        jitter = random.uniform(0.5, 1.5) if self.outcome.state == _WAITING else 1
+        time.sleep(jitter * seconds)
 
     def leave(self) -> None:
         """The node stays as it is, but no one keeps it so, or keeps its status true."""
         with suppress(OSError, Refusal):
-            self.steps.turns.stop_waiting()
             if self._owns and self.outcome.state != REMOVED:
                 message = "its installer has stopped, so this status is no longer kept"
-                self.cluster.set_status(
-                    {"state": "NoInstaller", "message": message, "installer": None}
-                )
+                status = {"state": "NoInstaller", "message": message, "installer": None}
+                self.cluster.set_status(status)
 
     def _attempt(self) -> Outcome:
-        path = self.steps.orders.launcher
+        path = self.steps.values.launcher
         try:
             self.cluster.read()
             if owner := self._claim():
-                problem = (
-                    f"the DaemonSets {owner} and {self.identity.daemon_set} both select this node"
-                )
-                return Outcome(
-                    _CONFLICT, f"{problem}, and the first keeps it; change a nodeSelector"
-                )
+                both = f"the DaemonSets {owner} and {self.daemon_set} both select this node"
+                return Outcome(_CONFLICT, f"{both}, and the first keeps it; change a nodeSelector")
             if self.removes:
                 if self.outcome.state != REMOVED:
                     self.steps.remove()
                 return Outcome(REMOVED, f"{path} is gone, or only calls the runtime")
-            if not self.steps.orders.has_isolated_cpus():
+            if not self.steps.values.has_isolated_cpus():
                 self.steps.keep_what_is_there()
                 return Outcome(NOT_ISOLATED, "no CPU of this node is isolated, so it is left alone")
             remark = self.steps.install()
@@ -124,7 +103,7 @@ class Loop:
 
     def _claim(self) -> str:
         """Return the DaemonSet that the node belongs to, if that is another."""
-        cluster, own = self.cluster, self.identity.daemon_set
+        cluster, own = self.cluster, self.daemon_set
         while (owner := cluster.status.get("daemonSet", "")) != own:
             self._owns = False
             is_given_up = cluster.status.get("state") == REMOVED and not self.removes
@@ -132,9 +111,7 @@ class Loop:
                 if not cluster.status.get("conflict"):
                     cluster.set_status({"conflict": own})
                 return str(owner)
-            if not cluster.claim(
-                {"daemonSet": own, "pool": self.identity.pool, "state": "Starting"}
-            ):
+            if not cluster.claim({"daemonSet": own, "pool": self.pool, "state": "Starting"}):
                 cluster.read()
         self._owns = True
         if (other := cluster.status.get("conflict")) and not cluster.is_selected_by(other):
@@ -146,38 +123,30 @@ class Loop:
         exposed: list[Unprotected] = []
         if self._owns:
             fields, exposed = self._fields()
-            own = {"installer": self.identity.pod, "version": __version__}
+            own = {"installer": self.pod, "version": __version__}
             fields |= {**own, "state": outcome.state, "message": outcome.message[:1000]}
             self.cluster.set_status(fields)
-        # Only good news is told just once.
-        now, holding = time.monotonic(), [outcome, *exposed]
-        self._announced = {
-            key: then
-            for key, then in self._announced.items()
-            if key in holding
-            and (then > now - EVENT_SECONDS or (key == outcome and outcome.is_done))
-        }
+        now = time.monotonic()
+        for key, then in list(self._announced.items()):
+            is_good_news = key == outcome and outcome.is_done  # Only that is told just once.
+            if key not in [outcome, *exposed] or (now - then > EVENT_SECONDS and not is_good_news):
+                del self._announced[key]
         if outcome not in self._announced:
             message = outcome.public or outcome.message
             self.cluster.announce(f"Ocishim{outcome.state}", message, outcome.is_done)
             self._announced[outcome] = now
-        for one in (one for one in exposed if one not in self._announced):
-            self._announced[one] = now  # Even if it fails, as in a namespace that is going.
-            self.cluster.warn_pod(
-                one.namespace, one.pod, one.uid, "OcishimUnprotected", one.message
-            )
+        for event in exposed:
+            if event not in self._announced:
+                self._announced[event] = now  # Even if it fails, as in a namespace that is going.
+                self.cluster.warn_unprotected(*event)
 
     def _fields(self) -> tuple[dict[str, object], list[Unprotected]]:
         fields: dict[str, object] = dict.fromkeys(FIELDS)
         if self.outcome.state in (REMOVED, NOT_ISOLATED):
             return fields, []
         try:
-            found, exposed = self._summary.read(self.outcome.state)
+            found, exposed = self.summary.read(self.outcome.state)
         except Exception as error:  # The state must be told all the same.
-            found = {
-                "finding": "doctor-failed",
-                "severity": "warning",
-                "problem": str(error)[:1000],
-            }
-            return fields | found, []
+            fields.update(finding="doctor-failed", severity="warning", problem=str(error)[:1000])
+            return fields, []
         return fields | found, [] if self.removes else exposed

@@ -19,8 +19,8 @@ from ..errors import Refusal, named, quoted
 from ..node.host import Host
 from .api import Api
 from .cluster import Cluster
-from .loop import REMOVED, Identity, Loop
-from .steps import Orders, Steps
+from .loop import REMOVED, Loop
+from .steps import Steps, Values
 from .summary import Summary
 from .turns import Turns
 
@@ -34,20 +34,17 @@ def main(action: str, pod_dir: str, *words: str) -> None:
     api = Api(Path(pod_dir, "account"), os.environ)
     cluster = Cluster(api, os.environ["NODE_NAME"], get("POD_NAMESPACE", ""))
     try:
-        removes = _choice("ACTION", action, ["install", "remove"]) == "remove"
-        orders, interval = _orders(list(words)), _number("CHECK_SECONDS", 60, 1)
+        removes = _choice("ACTION", ["install", "remove"], action) == "remove"
+        values, interval = _values(list(words)), _number("CHECK_SECONDS", 60, 1)
         turns = Turns(api, cluster.node, cluster.namespace, _number("RESTARTS_AT_ONCE", 0, 0))
     except Refusal as error:
         print(f"OcishimFailed: {error}")
         with suppress(OSError, Refusal):
             cluster.announce("OcishimFailed", str(error), is_good=False)
         sys.exit(2)
-    steps = Steps(orders, cluster, turns, print)
-    identity = Identity(get("POOL", ""), get("POD_NAME", ""))
-    summary = Summary(
-        orders.launcher, Containerd(Host(), Location(orders.config, orders.distribution))
-    )
-    loop = Loop(identity, cluster, steps, summary, print, removes=removes)
+    containerd = Containerd(Host(), Location(values.config, values.distribution))
+    steps, summary = Steps(values, cluster, turns), Summary(values.launcher, containerd)
+    loop = Loop(get("POOL", ""), get("POD_NAME", ""), cluster, steps, summary, removes)
     try:
         # If its Python has gone, the pod starts anew and brings another. A removal deletes that.
         while os.path.exists(sys.executable) or loop.removes:
@@ -61,7 +58,7 @@ def main(action: str, pod_dir: str, *words: str) -> None:
         loop.leave()
 
 
-def _orders(words: list[str]) -> Orders:
+def _values(words: list[str]) -> Values:
     def write_launcher(runtime: Path) -> None:
         # The chart's values are the whole of what is wanted, so an option may go.
         args = [*DEFAULTS, "--force", "--runtime", str(runtime), *words]
@@ -72,25 +69,21 @@ def _orders(words: list[str]) -> Orders:
             print(f"these are now protected less: {named(losers)}")
 
     given, get = install.parser().parse_args([*DEFAULTS, *words]), os.environ.get
-    return Orders(
+    return Values(
         launcher=given.prefix / "bin" / given.name,
         write_launcher=write_launcher,
         has_isolated_cpus=lambda: install.may_isolate(given),
-        distribution=_setting("DISTRIBUTION", ["", *distributions.ALL]),
+        distribution=_choice("DISTRIBUTION", ["", *distributions.ALL]),
         config=Path(get("CONTAINERD_CONFIG", "")) if get("CONTAINERD_CONFIG") else None,
-        default_handler=_setting("DEFAULT_HANDLER", ["false", "true"]) == "true",
-        may_restart=_setting("RESTART", ["auto", "manual"]) == "auto",
+        default_handler=_choice("DEFAULT_HANDLER", ["false", "true"]) == "true",
+        may_restart=_choice("RESTART", ["auto", "manual"]) == "auto",
         pause=_number("RESTART_PAUSE_SECONDS", 0, 0),
     )
 
 
-def _setting(name: str, allowed: list[str]) -> str:
-    """The first value is the default."""
-    return _choice(name, os.environ.get(name) or allowed[0], allowed)
-
-
-def _choice(name: str, value: str, allowed: list[str]) -> str:
-    if value not in allowed:
+def _choice(name: str, allowed: list[str], value: str = "") -> str:
+    """Without a value, that of the variable counts, or else the first that is allowed."""
+    if (value := value or os.environ.get(name) or allowed[0]) not in allowed:
         hint = f"use one of {', '.join(filter(None, allowed))}"
         raise Refusal(f"{name} is {quoted(value)}", hint)
     return value

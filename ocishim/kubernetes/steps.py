@@ -17,9 +17,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..doctor import launchers
-from ..engines.containerd import config, distributions, dump, k0s, place, plan
+from ..engines.containerd import config, distributions, dump, place, plan
 from ..engines.containerd.change import CheckedChange
-from ..engines.toml import Table
+from ..engines.engine import HANDLER
 from ..errors import Refusal, named, printable
 from ..finding import ERROR
 from ..inventory import Inventory, discover
@@ -31,7 +31,6 @@ from .cluster import Cluster
 from .daemon import Daemon
 from .turns import Turns
 
-HANDLER = "ocishim"
 PYTHONS = Path("/opt/ocishim/python")  # Where the image puts its own, on a node that has none.
 COMMAND_FOLDERS = (Path("/usr/local/bin"), Path("/opt/bin"))
 RESTARTS_AN_HOUR = 4
@@ -48,7 +47,9 @@ class Waiting(Refusal):
 
 
 @dataclass(frozen=True)
-class Orders:
+class Values:
+    """Those of the chart that concern a node."""
+
     launcher: Path
     write_launcher: Callable[[Path], object]  # Given the default handler's runtime.
     has_isolated_cpus: Callable[[], bool]
@@ -60,10 +61,8 @@ class Orders:
 
 
 class Steps:
-    def __init__(
-        self, orders: Orders, cluster: Cluster, turns: Turns, say: Callable[[str], None]
-    ) -> None:
-        self.orders, self.cluster, self.turns, self.say = orders, cluster, turns, say
+    def __init__(self, values: Values, cluster: Cluster, turns: Turns) -> None:
+        self.values, self.cluster, self.turns = values, cluster, turns
         self._written = b""
         self._restarts: list[float] = []
         self._settled: tuple[object, CheckedChange] | None = None
@@ -75,27 +74,27 @@ class Steps:
         # Before all that can fail, or a containerd that stays down would let the turn lapse.
         self.turns.renew()
         # Planned first, so that a config that can't take the handler leaves the node as it was.
-        change = self._plan(self.orders.default_handler)
+        change = self._plan(self.values.default_handler)
         self._keep_launcher(change)
         self._load(change)
         self.cluster.set_label(True)
         self._end_turn()
-        return f"{k0s.PROBLEM}. {k0s.FIX}" if k0s.blocking(change.setup) else ""
+        return f"{place.K0S_PROBLEM}. {place.K0S_FIX}" if place.blocking_k0s(change.setup) else ""
 
     def keep_what_is_there(self) -> None:
         """On a node with no isolated CPU, only upgrade a launcher that pods may be using."""
         self.turns.renew()
-        if launcher.is_launcher(self.orders.launcher):
-            self._keep_launcher(self._plan(self.orders.default_handler))
+        if launcher.is_launcher(self.values.launcher):
+            self._keep_launcher(self._plan(self.values.default_handler))
         self.turns.end()
 
     def remove(self) -> None:
         self.turns.renew()
-        path = self.orders.launcher
-        if not (path.exists() or self.orders.has_isolated_cpus()):
+        path = self.values.launcher
+        if not (path.exists() or self.values.has_isolated_cpus()):
             return  # It was left alone, and need not even have a containerd.
         setup = self.setup()
-        daemon = self._daemon(setup, dump.of_path(setup.containerd, setup.main))
+        daemon = Daemon(setup, dump.of_path(setup.containerd, setup.main))
         if not daemon.pods(HANDLER):
             self._load(plan.remove(setup, HANDLER))
         elif path.exists():
@@ -116,11 +115,8 @@ class Steps:
                     command.unlink(folder)
         shutil.rmtree(PYTHONS, ignore_errors=True)
 
-    def _daemon(self, setup: distributions.Setup, reading: Table) -> Daemon:
-        return Daemon(setup, reading)
-
     def setup(self) -> distributions.Setup:
-        setup = distributions.find(self.orders.distribution, self.orders.config)
+        setup = distributions.find(self.values.distribution, self.values.config)
         if not setup.containerd:
             raise Refusal("this node has no containerd", "don't select it for ocishim")
         return setup
@@ -130,22 +126,19 @@ class Steps:
         setup = self.setup()
         texts = (config.load(setup.main), [*map(text_of, place.sources(setup, HANDLER))])
         if not self._settled or self._settled[0] != texts or self._settled[1].rewrites:
-            self._settled = texts, plan.add(setup, HANDLER, str(self.orders.launcher), default)
+            self._settled = texts, plan.add(setup, HANDLER, str(self.values.launcher), default)
         return self._settled[1]
 
+    @lock.held()
     def _keep_launcher(self, change: CheckedChange) -> None:
-        with lock.held():
-            plan.clear_drafts(change.setup)
-            self._write_launcher(change)
-
-    def _write_launcher(self, change: CheckedChange) -> None:
-        path = self.orders.launcher
+        path = self.values.launcher
+        plan.clear_drafts(change.setup)
         if self._written and launcher.head(path) == self._written and not self._faults():
             _prune_pythons(launcher.read(path).settings.python)
         else:
             runtime = discover.real_runtime(change.model_binary, change.setup.bin_dirs)
-            self.orders.write_launcher(runtime)
-            self.say(f"installed {path} in front of {runtime}")
+            self.values.write_launcher(runtime)
+            print(f"installed {path} in front of {runtime}")
             if faults := self._faults(ERROR):
                 raise Refusal("; ".join(faults), "run ocishim doctor on the node")
             self._written = launcher.head(path)
@@ -155,14 +148,14 @@ class Steps:
                     break
 
     def _faults(self, severity: str = "") -> list[str]:
-        found = launchers.check(Inventory(Host()), launcher.read(self.orders.launcher))
-        fixable = (one for one in found if one.id != "launcher-writable")
-        return [one.problem for one in fixable if severity in ("", one.severity)]
+        found = launchers.check(Inventory(Host()), launcher.read(self.values.launcher))
+        fixable = (finding for finding in found if finding.id != "launcher-writable")
+        return [finding.problem for finding in fixable if severity in ("", finding.severity)]
 
     def _load(self, change: CheckedChange) -> None:
         """Write the config, and see to it that the running containerd has it."""
-        daemon, path = self._daemon(change.setup, change.expected), str(self.orders.launcher)
-        may_restart = self.orders.may_restart or self.cluster.labels.get(RESTART_LABEL) == "allowed"
+        daemon, path = Daemon(change.setup, change.expected), str(self.values.launcher)
+        may_restart = self.values.may_restart or self.cluster.labels.get(RESTART_LABEL) == "allowed"
         allow = f"kubectl label node {self.cluster.node} {RESTART_LABEL}=allowed"
         # k0s restarts containerd by itself at any write, so there that must wait as well.
         write_restarts = bool(change.rewrites) and change.setup.distribution == distributions.K0S
@@ -174,7 +167,7 @@ class Steps:
             daemon.check_restart()
             self._take_turn()
         if change.rewrites:
-            self.say(change.diff().rstrip())
+            print(change.diff().rstrip())
             with lock.held():
                 change.apply()
         if not must_restart:
@@ -183,7 +176,7 @@ class Steps:
             problem = "containerd's config is written, but the running containerd has not loaded it"
             hint = f"when it suits you, run {change.setup.restart}, or {allow}"
             raise Waiting("RestartNeeded", problem, hint)
-        self.say("restarting containerd")
+        print("restarting containerd")
         self._restarts.append(time.monotonic())
         daemon.restart()
         if daemon.lacks(change.expected, path):
@@ -203,22 +196,22 @@ class Steps:
 
     def _end_turn(self) -> None:
         """Only a node that works again gets here, so a failure stops the roll-out."""
-        if self.turns.is_held:
+        if self.turns.held:
             since = time.monotonic() - max(self._restarts, default=float("-inf"))
-            time.sleep(max(0.0, self.orders.pause - since))
+            time.sleep(max(0.0, self.values.pause - since))
             self.turns.end()
 
     def _protected(self) -> list[str]:
         """Return the pods whose CPUs the launcher guards, whichever handler they have."""
-        if not launcher.is_launcher(self.orders.launcher):
+        if not launcher.is_launcher(self.values.launcher):
             return []
-        path = self.orders.launcher
+        path = self.values.launcher
         node = Inventory(Host(), named=path)
-        served = (one for one in node.entries if one.route.program == path and one.cpus)
-        return [f"{one.pod.namespace}/{one.pod.name}" for one in served if node.owned(one)]
+        served = (entry for entry in node.entries if entry.route.program == path and entry.cpus)
+        return [f"{entry.pod.namespace}/{entry.pod.name}" for entry in served if node.owned(entry)]
 
 
 def _prune_pythons(in_use: str) -> None:
     for folder in PYTHONS.glob("*"):
-        if not any(Path(one).is_relative_to(folder) for one in (in_use, sys.executable)):
+        if not any(Path(python).is_relative_to(folder) for python in (in_use, sys.executable)):
             shutil.rmtree(folder, ignore_errors=True)

@@ -50,16 +50,14 @@ class Summary:
         """Return the status's `FIELDS`, and the containers that own CPUs and are not protected."""
         ours = launcher.read_if_any(self._path)
         node = Inventory(Host(), named=self._path if ours else None)
-        owners = [
-            one for one in node.entries if node.owned(one) and procfs.is_alive(one.container.pid)
-        ]
+        alive = (entry for entry in node.entries if procfs.is_alive(entry.container.pid))
+        owners = [entry for entry in alive if node.owned(entry)]
         exposed = []
-        for entry in (one for one in owners if one.status != PLACED):
+        for entry in (entry for entry in owners if entry.status != PLACED):
             finding, pod = containers.unprotected(entry, node.owned(entry)), entry.pod
             uid = entry.container.annotations.get("io.kubernetes.cri.sandbox-uid", "")
-            exposed.append(
-                Unprotected(pod.namespace, pod.name, uid, f"{finding.problem}. {finding.fix}")
-            )
+            message = f"{finding.problem}. {finding.fix}"
+            exposed.append(Unprotected(pod.namespace, pod.name, uid, message))
         fields: dict[str, object] = {
             "isolated": render(node.isolated),
             "offered": render(ours.settings.shared_cpus if ours else NO_CPUS),
@@ -74,7 +72,7 @@ class Summary:
         if worst := self._worst:
             fields |= {"finding": worst.id, "severity": worst.severity}
             fields |= {"problem": worst.problem[:1000], "fix": worst.fix}
-        return fields, [one for one in exposed if one.pod and argv.is_id(one.namespace)]
+        return fields, [event for event in exposed if event.pod and argv.is_id(event.namespace)]
 
     def _examine(self, node: Inventory) -> None:
         worst = doctor.worst(doctor.examine(node, [self._engine]))

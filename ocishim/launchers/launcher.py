@@ -46,14 +46,9 @@ def render(launcher: Launcher, tools: Tools) -> bytes:
         "STAT": tools.stat,
         "TASKSET": tools.taskset,
     }
-    verbs = [
-        "exec",
-        "create",
-        "run",
-        "update",
-        "checkpoint",
-        *(["start"] if settings.deadline else []),
-    ]
+    verbs = ["exec", "create", "run", "update", "checkpoint"]
+    if settings.deadline:
+        verbs.append("start")
     fields = {
         **{name: shlex.quote(word) for name, word in words.items()},
         "SHELL": tools.shell,
@@ -106,13 +101,13 @@ def behind(path: Path, sysroot: str = "") -> Path:
 
 def kind_behind(path: Path) -> str:
     """Return runc or crun, for a runtime or any program before one; nothing if that is unknown."""
-    if one := read_if_any(path):
-        return one.settings.kind
+    if installed := read_if_any(path):
+        return installed.settings.kind
     if is_retired(path):
         path = Path(shlex.split(files.decode(head(path)), comments=True)[1])
     if path.name not in runtimes.OLDEST:
         with suppress(OSError, Refusal):
-            return binary.identify(str(path), []).runtime.kind
+            return binary.identify(str(path), []).kind
     return next((kind for kind in runtimes.OLDEST if kind in path.name), "")
 
 
@@ -125,7 +120,8 @@ def is_ours(path: Path, sysroot: str = "") -> bool:
     words = re.findall(rb"/[\w./+-]+", text) if text.startswith(b"#!") else []
     named = (Path(sysroot + files.decode(word)) for word in words)
     # A wrapper may name a launcher that is about to be installed.
-    return any(one.name in ("ocishim-runc", "ocishim-crun") or is_launcher(one) for one in named)
+    usual = ("ocishim-runc", "ocishim-crun")
+    return any(program.name in usual or is_launcher(program) for program in named)
 
 
 def read(path: Path) -> Launcher:

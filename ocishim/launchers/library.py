@@ -1,7 +1,5 @@
 """A launcher's own copy of the package, precompiled by the Python that will run it."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import pickle
@@ -9,8 +7,8 @@ import subprocess
 import time
 from pathlib import Path
 
-from ..errors import Refusal, printable
-from ..system import atomic
+from ..errors import Refusal
+from ..system import atomic, programs
 
 PACKAGE = Path(__file__).parent.parent
 # The files of PEP 552, hash-based and unchecked, which save each import a look at its source.
@@ -71,6 +69,6 @@ def _compiled(sources: dict[str, bytes], python: str) -> dict[Path, bytes]:
     command = [python, "-I", "-S", "-B", "-c", _COMPILE]
     result = subprocess.run(command, input=pickle.dumps(sources, 4), capture_output=True)
     if result.returncode:
-        reason = printable(result.stderr.decode(errors="replace").strip().rpartition("\n")[2])
+        reason = programs.last_complaint(result)
         raise Refusal(f"{python} can't compile ocishim ({reason})", "name another with --python")
     return {Path(name): data for name, data in pickle.loads(result.stdout).items()}

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import os
 import shutil
-import subprocess
 import sys
-from contextlib import suppress
 from dataclasses import dataclass
 
 from ..errors import Refusal
-from ..system.programs import run
+from ..system.programs import output
 
 # Prints the files without which this Python would not start: its libraries and first modules.
 _LIST_OWN_FILES = """
@@ -59,20 +57,12 @@ def find(python: str, search: list[str]) -> Tools:
         command, own_files = [python], _files_of([python])
     watched = dict.fromkeys([command[0], python, *own_files])
     grep, head, stat, taskset = map(path, ("grep", "head", "stat", "taskset"))
-    return Tools(_shell(), grep, head, stat, taskset, command, list(watched))
+    # With -p, bash takes no functions or options from the environment. Not every sh has it.
+    shell = "/bin/sh -p" if output("/bin/sh", "-p", "-c", "echo") else "/bin/sh"
+    return Tools(shell, grep, head, stat, taskset, command, list(watched))
 
 
 def _files_of(python_command: list[str]) -> list[str]:
     """Return nothing unless the command starts a Python that is new enough."""
-    with suppress(OSError, subprocess.SubprocessError):
-        lines = run([*python_command, "-I", "-S", "-X", "utf8", "-c", _LIST_OWN_FILES]).split("\n")
-        return [line for line in lines if line.startswith("/") and os.path.isfile(line)]
-    return []
-
-
-def _shell() -> str:
-    # With -p, bash takes no functions or options from the environment. Not every sh has it.
-    with suppress(subprocess.SubprocessError):
-        run(["/bin/sh", "-p", "-c", ":"])
-        return "/bin/sh -p"
-    return "/bin/sh"
+    lines = output(*python_command, "-I", "-S", "-X", "utf8", "-c", _LIST_OWN_FILES).split("\n")
+    return [line for line in lines if line.startswith("/") and os.path.isfile(line)]

@@ -1,7 +1,7 @@
 """Finds out what the file is that stands behind a launcher."""
 
 from ..core import runtimes
-from ..core.runtimes import Identity
+from ..core.runtimes import Runtime
 from ..errors import Refusal
 from . import files
 
@@ -12,22 +12,22 @@ HELP_TEXTS = {
 }
 
 
-def identify(path: str, known: list[Identity]) -> Identity:
+def identify(path: str, known: list[Runtime]) -> Runtime:
     """Return what `path` is now: one of `known` if that still holds, or else its own answer.
 
     A wrapper is always asked, as the runtime behind it can change unseen.
     """
     stamp = files.stamp(path)
-    same = next((identity for identity in known if identity.stamp == stamp), None)
-    if same and not same.runtime.is_wrapped:
+    same = next((runtime for runtime in known if runtime.stamp == stamp), None)
+    if same and not same.is_wrapped:
         return same
     from . import child  # Few calls get this far.
 
     output = child.program([path, "--version"])[1]
-    runtime = runtimes.parse_version(output, () if same else traits(path))
+    runtime = runtimes.parse_version(output, () if same else traits(path), stamp)
     if runtime is None:
         raise Refusal(f"{path} --version names no runc or crun version", "use one of those")
-    return Identity(runtime, stamp)
+    return runtime
 
 
 def traits(path: str) -> tuple[str, ...]:

@@ -35,16 +35,16 @@ def of_process(host: Host, pid: int) -> dict[str, str]:
 
 
 def own_cpuset(host: Host) -> str:
-    """Return the cpuset directory of this process; empty if that is unknown."""
+    """Return the cpuset that limits this process, which on cgroup v2 may be an ancestor's."""
     if host.has("/proc/self/cpuset"):
         return below(mount(host, "cpuset"), host.line("/proc/self/cpuset"))
-    return _unified(host, "self")  # Kernels without cgroup v1 may lack the shorter file.
+    return cpuset_of(host, "self")  # Kernels without cgroup v1 may lack the shorter file.
 
 
-def cpuset_of(host: Host, pid: int) -> str:
+def cpuset_of(host: Host, pid: int | str) -> str:
     """Return the directory of a process's own cgroup in the hierarchy that has cpusets."""
     if host.is_unified:
-        return _unified(host, pid)
+        return below(CGROUP_DIR, host.line(f"/proc/{pid}/cgroup", "0::"))
     return below(mount(host, "cpuset"), host.line(f"/proc/{pid}/cpuset"))
 
 
@@ -126,13 +126,13 @@ def destination(host: Host, kind: str, configured: str, sub: str, init_pid: int)
         return directory
     if kind == "runc":
         # On any error it tries the cgroup of the container's init: issues 2356 and 5089.
-        return "" if sub else _unified(host, init_pid)
+        return "" if sub else cpuset_of(host, init_pid)
     # crun's `enter_cgroup_v2`.
     if answer == _EOPNOTSUPP:
         return directory  # It makes the cgroup threaded, and tries again.
     if answer == _ENOENT:
         return ""
-    of_init = _unified(host, init_pid)
+    of_init = cpuset_of(host, init_pid)
     return of_init if of_init.startswith(directory) else f"{directory}/crun-exec"
 
 
@@ -153,10 +153,6 @@ def _answer_to_join(host: Host, directory: str) -> int:
     if handed_down and host.line(f"{directory}/cgroup.events", "populated ") == "1":
         return _EBUSY
     return _ACCEPTED
-
-
-def _unified(host: Host, pid: int | str) -> str:
-    return below(CGROUP_DIR, host.line(f"/proc/{pid}/cgroup", "0::"))
 
 
 def below(top: str, path: str) -> str:

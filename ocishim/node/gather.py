@@ -7,7 +7,7 @@ import posix
 from .. import heuristic
 from ..core import kernels
 from ..core.argv import Call
-from ..core.facts import Caller, Destination, Facts, Isolation, Machine
+from ..core.facts import Caller, Destination, Facts, Isolation, Machine, isolated_by
 from ..core.request import Request, read_request
 from ..core.runtimes import Runtime
 from ..core.settings import Settings
@@ -48,6 +48,7 @@ def gather(
         machine=machine(host, other_sources or sources(host, settings), joined.cpuset),
         caller=caller(host),
         destination=joined,
+        obstacles={},
     )
     cpuset, isolated = joined.cpuset, facts.machine.isolated
     if request.takes_offer and container.has_offer:
@@ -62,23 +63,23 @@ def gather(
 
 
 def _read_offer(facts: Facts, container: Container, settings: Settings, has_tried: bool) -> None:
-    from ..core.shared import Obstacle, Unshared  # Only needed until the offer is taken up.
+    from ..core.shared import Obstacle  # Only needed until the offer is taken up.
     from . import workload
-    from .shared import offer
+    from .shared.cpuset import offered_cpus
 
     if facts.request.choice == "auto":
         facts.has_workload = workload.runs(container, facts.destination.cpus)
     try:
-        cpus = offer.cpus(container, settings, facts.machine.isolated)
+        cpus = offered_cpus(container, settings, facts.machine.isolated)
         if has_tried:
             raise Obstacle("held-up")
         facts.offer = cpus
     except Obstacle as obstacle:
-        facts.unshared = Unshared(obstacle.args[0])
+        facts.unshared = obstacle
 
 
 def isolated(host: Host, settings: Settings) -> Cpus:
-    return NO_CPUS.union(*(source.cpus for source in sources(host, settings)))
+    return isolated_by(sources(host, settings))
 
 
 def sources(host: Host, settings: Settings) -> list[Isolation]:
@@ -103,9 +104,10 @@ def destination(container: Container, sub_cgroup: str = "") -> Destination:
 
 
 def machine(host: Host, sources: list[Isolation], cpuset: Cpus) -> Machine:
-    first = heuristic.eligible_cpu(cpuset, NO_CPUS.union(*(source.cpus for source in sources)))
+    first = heuristic.eligible_cpu(cpuset, isolated_by(sources))
     return Machine(
         sources=sources,
+        isolated=isolated_by(sources),
         possible=host.possible,
         nodes=host.numa_nodes(),
         siblings=NO_CPUS if first is None else host.siblings(first),

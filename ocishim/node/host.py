@@ -79,8 +79,7 @@ class Host:
         return self._boot_isolation(self.can_stop_the_tick())
 
     def _boot_isolation(self, has_nohz: bool) -> BootIsolation:
-        present = _cpus(self.text(f"{CPU_DIR}/present")) or self.possible
-        return BootIsolation(self.text("/proc/cmdline"), self.possible, present, has_nohz)
+        return BootIsolation(self.text("/proc/cmdline"), self.possible, self.present(), has_nohz)
 
     def _partitions(self) -> Isolation:
         if self.has(ISOLATED_PARTITIONS) or not self.is_unified:

@@ -101,7 +101,7 @@ def _noted(state_dir: str, cpus: Cpus) -> _Counters | None:
     return _Counters(when, idle) if 0 <= time.monotonic() - when < LONGEST_SAMPLE else None
 
 
-def relief(host: Host, cpu: int) -> str:
+def rt_limit(host: Host, cpu: int) -> str:
     """Return what lets, or may let, an ordinary thread run behind a real-time loop; or nothing."""
     if _may_throttle(host):
         return THROTTLING
@@ -114,9 +114,8 @@ def relief(host: Host, cpu: int) -> str:
 
 def _may_throttle(host: Host) -> bool:
     """This follows `update_curr_rt`. Doubt counts as yes."""
-    runtime, period = (
-        host.text(f"/proc/sys/kernel/sched_rt_{n}_us") for n in ("runtime", "period")
-    )
+    runtime = host.text("/proc/sys/kernel/sched_rt_runtime_us")
+    period = host.text("/proc/sys/kernel/sched_rt_period_us")
     if runtime == "-1":
         return False
     if host.has(f"{DEBUG_DIR}/fair_server"):
@@ -150,7 +149,7 @@ def has_stalld(host: Host) -> bool:
 
 
 def _is_hopeless(host: Host, candidates: Cpus, threads: list[Task]) -> bool:
-    if any(relief(host, cpu) for cpu in candidates) or has_stalld(host):
+    if any(rt_limit(host, cpu) for cpu in candidates) or has_stalld(host):
         return False
     if posix.sched_getscheduler(0) in (posix.SCHED_FIFO, posix.SCHED_RR):
         return False  # The exec inherits that, and may outrank the loops.
@@ -160,7 +159,8 @@ def _is_hopeless(host: Host, candidates: Cpus, threads: list[Task]) -> bool:
     def sleeps(thread: Task) -> str:
         return "".join(procfs.status(thread.pid, "voluntary_ctxt_switches", proc))
 
-    before = {one: sleeps(one) for one in threads if one.is_realtime and not one.has_budget}
+    unlimited = (thread for thread in threads if thread.is_realtime and not thread.has_budget)
+    before = {thread: sleeps(thread) for thread in unlimited}
     if not candidates <= {thread.cpu for thread in before}:
         return False
     time.sleep(SPIN)

@@ -11,9 +11,8 @@ from .host import CGROUP_DIR, Host
 def foresee(host: Host, call: Call, path: str) -> NewCgroup:
     """`path` is the config's `cgroupsPath`."""
     manager = call.value("cgroup-manager")
-    systemd = (
-        systemd_version(host) if call.switch("systemd-cgroup") or manager == "systemd" else None
-    )
+    uses_systemd = call.switch("systemd-cgroup") or manager == "systemd"
+    systemd = systemd_version(host) if uses_systemd else None
     top = cgroup.mount(host, "cpuset")
     if systemd is None:
         directory = cgroup.below(top, f"/{path or call.id}")
@@ -24,16 +23,11 @@ def foresee(host: Host, call: Call, path: str) -> NewCgroup:
     if systemd is None and not is_certain:  # runc puts it below or beside its own.
         allowed &= cgroup.effective_cpus(host, cgroup.own_cpuset(host))
     controllers = host.text(f"{CGROUP_DIR}/cgroup.controllers").split()
-    if (
-        manager == "disabled"
-        or not host.is_root()
-        or (host.is_unified and "cpuset" not in controllers)
-    ):
+    lacks_controller = host.is_unified and "cpuset" not in controllers
+    if manager == "disabled" or not host.is_root() or lacks_controller:
         allowed = NO_CPUS
     is_new = is_certain and not host.has(directory)
-    return NewCgroup(
-        directory if is_new else "", allowed, is_unified=host.is_unified, systemd=systemd
-    )
+    return NewCgroup(directory if is_new else "", allowed, host.is_unified, systemd)
 
 
 def allowed_cpus(host: Host, directory: str) -> Cpus:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import posix
 
 from ..cpulist import NO_CPUS, Cpus, parse
+from ..errors import quoted
 from . import files
 
 PF_FORKNOEXEC = 0x40
@@ -30,6 +31,9 @@ class Task:
         self.is_realtime = int(fields[38]) in (1, 2, 6)  # FIFO, RR, DEADLINE
         self.has_budget = int(fields[38]) == 6  # The kernel stops it in each period.
         self.has_execed = not self.flags & PF_FORKNOEXEC
+
+    def __str__(self) -> str:
+        return f"{quoted(self.name)} ({self.pid})"
 
 
 def task(pid: int, proc: str = "/proc") -> Task | None:
@@ -144,15 +148,15 @@ def pin(tid: int, cpus: Cpus) -> None:
         pass
 
 
-def can_pin(cpus: Cpus) -> bool:
-    """Whether this process may have any of these CPUs. It gets its mask back afterwards."""
-    before = mask(0)
-    try:
-        posix.sched_setaffinity(0, cpus)
-    except OSError:
-        return False
-    pin(0, before)
-    return True
+def can_reach(cpus: Cpus) -> bool:
+    """Whether this process may have any of these CPUs. A cgroup namespace may hide its cpuset."""
+    own = mask(0)
+    if cpus & own:
+        return True
+    pin(0, own | cpus)
+    granted = mask(0)
+    pin(0, own)
+    return bool(cpus & granted)
 
 
 def pin_threads(pid: int, cpus: Cpus) -> None:

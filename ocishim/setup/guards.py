@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..core.choice import WAITING
-from ..core.request import DEFINITIVE
+from ..core.request import DEFINITIVE, WAITING
 from ..cpulist import Cpus
 from ..errors import Refusal, named
 from ..inventory import Inventory, dependents

@@ -50,24 +50,21 @@ def settings_for_runtime(name: str | None) -> Settings:
         raise Refusal(f"the runtime {name} is not an executable file", "name runc or crun")
     if launcher.is_ours(path):
         raise Refusal(f"the runtime {path} is ocishim itself", "name the real runc or crun")
-    identity = binary.identify(str(path), [])
-    if not identity.runtime.is_supported:
+    runtime = binary.identify(str(path), [])
+    if not runtime.is_supported:
         hint = "use runc 1.1 or later, or crun 1.19 or later"
-        raise Refusal(f"{path} is {identity.runtime}", hint)
-    return Settings(str(path), identity)
+        raise Refusal(f"{path} is {runtime}", hint)
+    return Settings(str(path), runtime)
 
 
 def prepare(settings: Settings, prefix: Path, name: str, python: str | None) -> Launcher:
     """Return the launcher that `write` would install."""
     path, home = layout(prefix, name)
     check_is_ours(path, "choose another --name")
-    if name in discover.STAND_INS and (
-        name != settings.kind or settings.identity.runtime.is_wrapped
-    ):
+    if name in discover.STAND_INS and (name != settings.kind or settings.runtime.is_wrapped):
         # A wrapper that looks for its runtime on PATH would call the launcher for ever.
-        problem = (
-            f"a launcher called {name} needs the real {name}, and {settings.runtime_path} is not"
-        )
+        real = settings.runtime_path
+        problem = f"a launcher called {name} needs the real {name}, and {real} is not"
         raise Refusal(problem, "choose another --name or --runtime")
     guards.check_kind(path, settings.kind)
     settings.python = tools.choose_python(python)
@@ -97,7 +94,7 @@ def write(new: Launcher) -> Launcher:
 def refresh(old: Launcher) -> Launcher:
     """Install this ocishim in a launcher's place, with its options."""
     settings = copy.copy(old.settings)
-    settings.identity = settings_for_runtime(settings.runtime_path).identity
+    settings.runtime = settings_for_runtime(settings.runtime_path).runtime
     settings.key = ""
     path = old.path.resolve()
     if path.parent.name != "bin":
@@ -109,9 +106,8 @@ def refresh(old: Launcher) -> Launcher:
 def options_of(settings: Settings) -> dict[str, str]:
     """Return the options of `install` that give these settings, less those left at a default."""
     header = settings.to_header()
-    if settings.isolated_from == DEFAULT_SOURCES and not (
-        settings.isolated or settings.housekeeping
-    ):
+    has_list = settings.isolated or settings.housekeeping
+    if settings.isolated_from == DEFAULT_SOURCES and not has_list:
         del header["isolated_from"]
     return {"--" + key.replace("_", "-"): header[key] for key in _OPTIONS if header.get(key)}
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from ..errors import Refusal
 from ..node import files
 
-PATIENCE = 300
+LOCK_SECONDS = 300
 
 
 @contextmanager
@@ -19,8 +19,8 @@ def held() -> Iterator[None]:
     path = f"{tempfile.gettempdir()}/ocishim-{user}.lock" if user else "/run/ocishim.lock"
     fd = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
     try:
-        if not files.lock(fd, PATIENCE):
-            problem = f"another ocishim command has held {path} for {PATIENCE} seconds"
+        if not files.lock(fd, LOCK_SECONDS):
+            problem = f"another ocishim command has held {path} for {LOCK_SECONDS} seconds"
             raise Refusal(problem, "let it finish or end it, and run this again")
         yield
     finally:

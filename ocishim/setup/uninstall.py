@@ -1,7 +1,5 @@
 """Takes a launcher away, but for what its dependents need. The caller holds the lock."""
 
-from __future__ import annotations
-
 import shlex
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +15,7 @@ from ..node import files, gather
 from ..node.container import Container
 from ..node.host import Host
 from ..shim.notes import Notes
-from ..shim.shared.cpus import PATIENCE, SharedCpus
+from ..shim.shared.cpus import LOCK_SECONDS, SharedCpus
 from ..system import atomic
 from . import command, install
 
@@ -71,7 +69,7 @@ def _withdraw_offer(path: Path) -> None:
     others = [other.settings.kind for other in node.installed if not other.path.samefile(path)]
     for entry in node.entries:
         if entry.route.doubt:  # Then it must be the only launcher that it can be.
-            is_served = entry.container.kind == kind not in others
+            is_served = entry.container.kind == kind and kind not in others
         else:
             is_served = bool(entry.route.launcher and entry.route.launcher.path.samefile(path))
         # A run that was killed may have left only the view.
@@ -85,7 +83,7 @@ def _withdraw(container: Container, going: Launcher) -> None:
         Notes(container.state_dir, container.pid) as notes,
         suppress(OSError, ValueError, Obstacle),
     ):
-        notes.lock(PATIENCE)
+        notes.lock(LOCK_SECONDS)
         shared = SharedCpus.of(container, notes, gather.isolated(Host(), going.settings))
         shared.put_right()
         shared.state.offer = NO_CPUS  # Or a call that is on its way would add them again.

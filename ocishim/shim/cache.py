@@ -20,8 +20,6 @@ plan, whose lines are data and never shell text:
     end
 """
 
-from __future__ import annotations
-
 import posix
 
 from .. import cpulist
@@ -29,7 +27,7 @@ from ..core import masks, quickjson, spec
 from ..core.decide import INVALID, PLAIN, Decision, Skip
 from ..core.facts import Facts
 from ..core.masks import Plan
-from ..core.runtimes import Identity, Runtime
+from ..core.runtimes import Runtime
 from ..core.settings import Settings
 from ..node import binary, procfs
 from ..node.container import Container
@@ -42,12 +40,7 @@ IDENTITY = "ocishim.identity"
 
 
 def save(
-    notes: Notes,
-    settings: Settings,
-    container: Container,
-    facts: Facts,
-    decision: Decision,
-    runtime_stamp: str,
+    notes: Notes, settings: Settings, container: Container, facts: Facts, decision: Decision
 ) -> None:
     """Note a decision that had no warning, if the launcher can repeat it."""
     outcome, runtime = decision.outcome, facts.runtime
@@ -64,7 +57,7 @@ def save(
             notes.replace(PLAN, _note(settings, ["", "", "", ""], {}), mtime)
     elif _is_repeatable(facts, decision) and (lines := basis.lines(container, facts)):
         steps = _steps(outcome, facts) if isinstance(outcome, Plan) else ["", "", ""]
-        stamp = "" if _suits_every_version(facts, decision) else runtime_stamp
+        stamp = "" if _suits_every_version(facts, decision) else runtime.stamp
         notes.replace(PLAN, _note(settings, [*steps, stamp], lines), mtime)
 
 
@@ -91,7 +84,7 @@ def _is_repeatable(facts: Facts, decision: Decision) -> bool:
         return False
     if isinstance(outcome, Skip):
         return outcome.cause != INVALID
-    if outcome.runtime_mask and not procfs.can_pin(outcome.runtime_mask):
+    if outcome.runtime_mask and not procfs.can_reach(outcome.runtime_mask):
         return False  # taskset would fail the exec.
     # A wrapper may close the launcher's descriptor, or drain it; and has a version of its own.
     needs_python = outcome.handoff == masks.GATE or outcome.leaves_cpuset
@@ -109,23 +102,17 @@ def save_load(notes: Notes, facts: Facts) -> None:
         notes.replace(NOTE, facts.load.sample)
 
 
-def vouch_for_python(notes: Notes, stamp: str) -> None:
-    if stamp:
-        notes.replace(PYTHON, f"{stamp}\n")
-
-
-def identify_runtime(notes: Notes, settings: Settings) -> Identity:
-    known = [settings.identity]
+def identify_runtime(notes: Notes, settings: Settings) -> Runtime:
+    known = [settings.runtime]
     try:
         noted = quickjson.loads(notes.read(IDENTITY) or "{}")
-        runtime = Runtime(settings.kind, noted["version"], tuple(noted["traits"]))
-        known.append(Identity(runtime, noted["stamp"]))
+        traits = tuple(noted["traits"])
+        known.append(Runtime(settings.kind, noted["version"], traits, noted["stamp"]))
     except (KeyError, TypeError, ValueError):
         pass
     now = binary.identify(settings.runtime_path, known)
-    if all(now.stamp != identity.stamp for identity in known):
-        runtime = now.runtime
-        noted = {"stamp": now.stamp, "version": runtime.version, "traits": list(runtime.traits)}
+    if all(now.stamp != runtime.stamp for runtime in known):
+        noted = {"stamp": now.stamp, "version": now.version, "traits": list(now.traits)}
         notes.replace(IDENTITY, quickjson.dumps(noted))
     return now
 

@@ -10,7 +10,7 @@ from ..core.creation import Creation
 from ..core.quickjson import dig
 from ..core.request import BadAnnotation, Request, is_pooled, pod_has_transition, read_request
 from ..core.settings import Settings
-from ..core.shared import HOOK_ORDERS
+from ..core.shared import HOOK_VARIABLE
 from ..cpulist import NO_CPUS, Cpus, render
 from ..node import binary, child, files, gather, newcgroup
 from ..node.host import CGROUP_DIR, Host
@@ -46,8 +46,8 @@ def prepare(invocation: Invocation, settings: Settings, state_dir: str) -> None:
         plan = creation.decide(facts)
     text = bundle.with_plan(original, plan, files.program("taskset"), _hook_command(settings))
     if facts and plan.offer:
-        orders = _hook_orders(facts, folder, state_dir)
-        invocation.environ[HOOK_ORDERS] = files.encode(quickjson.dumps(orders))
+        given = _hook_input(facts, folder, state_dir)
+        invocation.environ[HOOK_VARIABLE] = files.encode(quickjson.dumps(given))
     if text != found:
         child.run(lambda: _replace(path, text))
     if plan.warning:
@@ -59,7 +59,7 @@ def prepare(invocation: Invocation, settings: Settings, state_dir: str) -> None:
 
 def _gather(
     config: quickjson.Object, invocation: Invocation, settings: Settings, host: Host
-) -> creation.Facts | None:
+) -> creation.CreateFacts | None:
     annotations = {key: value or "" for key, value in (config.get("annotations") or {}).items()}
     if not pod_has_transition(annotations, settings.default_transition):
         return None
@@ -72,11 +72,11 @@ def _gather(
     machine = gather.machine(host, gather.sources(host, settings), NO_CPUS)
     if not machine.isolated:
         return None
-    return creation.Facts(
+    return creation.CreateFacts(
         config=config,
         request=request,
         offer=settings.shared_cpus,
-        runtime=binary.identify(settings.runtime_path, [settings.identity]).runtime,
+        runtime=binary.identify(settings.runtime_path, [settings.runtime]),
         machine=machine,
         caller=gather.caller(host),
         cgroup=newcgroup.foresee(host, invocation.call, cgroups_path),
@@ -89,7 +89,7 @@ def _hook_command(settings: Settings) -> list[str]:
     return [*python, "-c", _RUN_HOOK, __file__.rsplit("/", 3)[0]]
 
 
-def _hook_orders(facts: creation.Facts, folder: str, state_dir: str) -> dict[str, str]:
+def _hook_input(facts: creation.CreateFacts, folder: str, state_dir: str) -> dict[str, str]:
     config, rootfs = facts.config, str(dig(facts.config, "root", "path") or "")
     return {
         "state_dir": state_dir if state_dir.startswith("/") else f"{posix.getcwd()}/{state_dir}",

@@ -33,7 +33,7 @@ EMFILE = 24
 PRIO_PROCESS = 0
 EVENT_SIZE = 24  # struct fanotify_event_metadata, which ends with the fd and the pid.
 
-NAP = 0.03
+POLL_SECONDS = 0.03
 # A helper that has been stopped is continued after the first of these that is still to come.
 WAKE_UPS = (0.06, 0.5, 4.0)
 
@@ -41,7 +41,7 @@ WAKE_UPS = (0.06, 0.5, 4.0)
 def arm(plan: Plan, facts: Facts, host: Host, invocation: Invocation, notes: Notes) -> None:
     """Set the gate for the runc that this process will become. Raises OSError."""
     # A wrapper may move itself, and must not be moved back.
-    own_cgroup = None if facts.runtime.is_wrapped else host.sysroot + cgroup.own_cpuset(host)
+    own_cgroup = None if facts.runtime.is_wrapped else host.sysroot + cgroup.cpuset_of(host, "self")
     gate = Gate(plan, host.sysroot + facts.destination.cgroup, own_cgroup)
 
     def keep_gate(runc: helper.Peer) -> None:
@@ -97,7 +97,7 @@ class Gate:
 
     def _wait_and_answer(self, runc: helper.Peer) -> None:
         self._postpone_wake_ups()
-        runc.wait(NAP)
+        runc.wait(POLL_SECONDS)
         try:
             events = posix.read(self.group, 64 * EVENT_SIZE)
         except BlockingIOError:
@@ -143,13 +143,13 @@ def _new_group() -> int:
         try:
             return libc.call("fanotify_init", flags, posix.O_RDONLY)
         except OSError as error:
-            end = end or time.monotonic() + _patience()
+            end = end or time.monotonic() + _longest_wait()
             if error.errno != EMFILE or time.monotonic() >= end:
                 raise
         time.sleep(0.01)
 
 
-def _patience() -> float:
+def _longest_wait() -> float:
     """About as long as runc takes to start on this machine; a probe's whole timeout is 1 s."""
     if files.peek("/proc/sys/fs/fanotify/max_user_groups") == "0":
         return 0

@@ -7,7 +7,6 @@ import posix
 from ..core import masks, spec
 from ..core.facts import HAND_OFF, LEAVE_CPUSET, REACH, Facts
 from ..core.masks import Plan
-from ..cpulist import Cpus
 from ..node import cgroup, files, procfs
 from ..node.container import Container
 from . import specfile
@@ -26,7 +25,7 @@ def apply(
         except OSError as error:
             return (LEAVE_CPUSET, str(error))
         procfs.pin(0, facts.caller.mask)  # Kernels before 6.2 forgot it.
-    if plan.initial and not _can_reach(plan.initial, facts.caller.mask):
+    if plan.initial and not (plan.initial & facts.caller.mask or procfs.can_reach(plan.initial)):
         step = LEAVE_CPUSET if plan.leaves_cpuset else REACH
         return (step, "the kernel refuses the CPUs that the cpuset's files show")
     try:
@@ -41,16 +40,6 @@ def apply(
         return (HAND_OFF, f"{facts.runtime} needs {needs} for that ({error})")
     invocation.mask = plan.runtime_mask
     return None
-
-
-def _can_reach(cpus: Cpus, own_mask: Cpus) -> bool:
-    """Ask the kernel, which also knows of cpusets that a cgroup namespace hides from us."""
-    if cpus & own_mask:
-        return True
-    procfs.pin(0, own_mask | cpus)
-    granted = posix.sched_getaffinity(0)
-    procfs.pin(0, own_mask)
-    return bool(cpus & granted)
 
 
 def _hand_over_spec(plan: Plan, facts: Facts, invocation: Invocation, bundle: str) -> None:

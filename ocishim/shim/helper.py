@@ -34,8 +34,8 @@ class Peer:
         self._keep = keep
         self._is_child = is_child
         self._poll = select.poll()
-        self._longest_nap = 0.005
-        self._bell = -1
+        self._longest_poll = 0.005
+        self._wakeup_reader = -1
 
     def release(self, error: str = "") -> None:
         """Let the peer go on, and close all that the helper does not need."""
@@ -49,11 +49,11 @@ class Peer:
                 posix.closerange(fd, fd + 1)
         try:
             # A signal that comes just before a poll would wait for its end to be passed on.
-            self._bell, clapper = posix.pipe2(posix.O_NONBLOCK | posix.O_CLOEXEC)
-            _signal.set_wakeup_fd(clapper, warn_on_full_buffer=False)
-            self.wake_on(self._bell)
+            self._wakeup_reader, wakeup_writer = posix.pipe2(posix.O_NONBLOCK | posix.O_CLOEXEC)
+            _signal.set_wakeup_fd(wakeup_writer, warn_on_full_buffer=False)
+            self.wake_on(self._wakeup_reader)
             self.wake_on(posix.pidfd_open(self.pid))
-            self._longest_nap = 3600.0
+            self._longest_poll = 3600.0
         except (AttributeError, OSError):  # Before Linux 5.3.
             pass
 
@@ -71,9 +71,9 @@ class Peer:
     def wait(self, seconds: float = 3600.0) -> None:
         """Sleep until a descriptor is readable or the runtime ends. May return early."""
         if self.runs():
-            ready = self._poll.poll(1000 * max(0.0, min(seconds, self._longest_nap)))
-            if self._bell in dict(ready):
-                posix.read(self._bell, 4096)
+            ready = self._poll.poll(1000 * max(0.0, min(seconds, self._longest_poll)))
+            if self._wakeup_reader in dict(ready):
+                posix.read(self._wakeup_reader, 4096)
 
     def outlast(self) -> None:
         self.release()

@@ -19,7 +19,7 @@ from ..node import files
 from ..node.container import Container, default_root
 from ..node.gather import gather, request_of
 from ..node.host import Host, Snapshot
-from . import cache, handoff, specfile
+from . import cache, handoff, log, record, specfile
 from .invocation import Invocation, Signals, original_environment
 from .notes import Notes
 
@@ -51,7 +51,8 @@ def serve(
 
             create.prepare(invocation, settings, state_dir)
         elif container := _find_container(state_dir, settings, notes):
-            cache.vouch_for_python(notes, python_stamp)
+            if python_stamp:
+                notes.replace(cache.PYTHON, f"{python_stamp}\n")
             if call.verb == "exec":
                 _place(invocation, container, settings, notes)
             elif call.verb in ("update", "checkpoint"):
@@ -61,17 +62,15 @@ def serve(
     except BadAnnotation as error:
         _refuse(notes, call, str(error))
     except Exception as error:
-        _record(notes, call, f"{call.verb} goes to the runtime as it came: {error}")
+        record.add(notes, call, f"{call.verb} goes to the runtime as it came: {error}")
 
     try:
         invocation.execve()
     except OSError as error:
         # Not strerror: Docker and Podman take ENOENT's text for a missing command.
-        _fail(
-            call,
-            f"can't start the runtime {settings.runtime_path} (errno {error.errno}); "
-            "restore it, or run ocishim install with another --runtime",
-        )
+        problem = f"can't start the runtime {settings.runtime_path} (errno {error.errno})"
+        log.error(call, f"{problem}; restore it, or run ocishim install with another --runtime")
+        posix._exit(255)
 
 
 def _place(invocation: Invocation, container: Container, settings: Settings, notes: Notes) -> None:
@@ -80,8 +79,7 @@ def _place(invocation: Invocation, container: Container, settings: Settings, not
         from .shared import widen
 
         widen.put_right(container, settings)
-    identity = cache.identify_runtime(notes, settings)
-    call, runtime = invocation.call, identity.runtime
+    call, runtime = invocation.call, cache.identify_runtime(notes, settings)
     process_text = specfile.read(invocation, runtime)
     request = request_of(container, settings)
 
@@ -108,9 +106,9 @@ def _place(invocation: Invocation, container: Container, settings: Settings, not
         decision = decide(facts)
 
     if decision.warning:
-        _record(notes, call, decision.warning)
+        record.add(notes, call, decision.warning)
     else:
-        cache.save(notes, settings, container, facts, decision, identity.stamp)
+        cache.save(notes, settings, container, facts, decision)
 
 
 def _parse(kind: str, args: list[str], environ: dict[bytes, bytes]) -> tuple[Call, str]:
@@ -135,21 +133,7 @@ def _find_container(state_dir: str, settings: Settings, notes: Notes) -> Contain
     return container
 
 
-def _record(notes: Notes, call: Call, reason: str) -> None:
-    from . import record
-
-    record.add(notes, call, reason)
-
-
 def _refuse(notes: Notes, call: Call, message: str) -> NoReturn:
-    from . import record
-
     record.mark(notes, record.REFUSED)
-    _fail(call, message)
-
-
-def _fail(call: Call, message: str) -> NoReturn:
-    from . import log
-
     log.error(call, message)
     posix._exit(255)

@@ -25,7 +25,7 @@ REASON = "ocishim.warned"
 NO_PYTHON = "execs are not placed: the launcher's Python or files are broken; see ocishim doctor"
 
 
-class Record:
+class Unplaced:
     def __init__(self, count: int, reason: str, time: float) -> None:
         self.count = count
         self.reason = reason  # Of the last one, as is the time.
@@ -60,17 +60,17 @@ def marks_of(state_dir: str, pids: set[int], since_ns: int) -> list[str]:
     return [letter for then, letter in found if then >= since_ns]
 
 
-def read(state_dir: str) -> Record | None:
+def read(state_dir: str) -> Unplaced | None:
     reason = files.peek(f"{state_dir}/{REASON}")
     try:
         with open(f"{state_dir}/{TALLY}", "rb") as tally:
             count = tally.seek(-1, 2) + 1
             reason = NO_PYTHON if tally.read(1) == b"p" else reason
-            return Record(count, reason, posix.fstat(tally.fileno()).st_mtime)
+            return Unplaced(count, reason, posix.fstat(tally.fileno()).st_mtime)
     except OSError:
         pass
     try:
         # A launcher of format 1 keeps no tally.
-        return Record(1, reason, posix.stat(f"{state_dir}/{REASON}").st_mtime)
+        return Unplaced(1, reason, posix.stat(f"{state_dir}/{REASON}").st_mtime)
     except OSError:
         return None

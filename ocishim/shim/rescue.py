@@ -88,14 +88,13 @@ class Rescue:
 
     def _where(self, pid: int, busy: Cpus) -> str:
         if not (task := procfs.thread(pid)):
-            return f"pid {pid} " + (
-                "is in its execve" if procfs.is_alive(pid) else "has just ended"
-            )
+            state = "is in its execve" if procfs.is_alive(pid) else "has just ended"
+            return f"pid {pid} {state}"
         who = f"{quoted(task.name)} (pid {task.pid})"
         own = cgroup.of_process(self.host, task.pid)
-        if "frozen 1" in files.peek(f"{own.get('')}/cgroup.events") or files.peek(
-            f"{own.get('freezer')}/freezer.state"
-        ) in ("FROZEN", "FREEZING"):
+        events = files.peek(f"{own.get('')}/cgroup.events")
+        freezer = files.peek(f"{own.get('freezer')}/freezer.state")
+        if "frozen 1" in events or freezer in ("FROZEN", "FREEZING"):
             return f"{who} is frozen"
         for thread in map(procfs.thread, procfs.threads(task.pid)):
             if thread and thread.state == "R" and thread.cpu in busy:
@@ -123,14 +122,10 @@ class Rescue:
             with suppress(OSError):
                 os.rmdir(directory)  # Fails for any that is still in use, ours included.
         quiet = self.call.replacing({"log": "/dev/null"} if self.call.values("log") else {})
-        command = [self.runtime_path, *quiet[: self.call.verb_index]]
+        global_flags = quiet[: self.call.verb_index]
+        command = [self.runtime_path, *global_flags, "delete", "--force", "--", self.call.id]
         with suppress(OSError, subprocess.TimeoutExpired):
-            subprocess.run(
-                [*command, "delete", "--force", "--", self.call.id],
-                input=b"",
-                capture_output=True,
-                timeout=GRACE,
-            )
+            subprocess.run(command, input=b"", capture_output=True, timeout=GRACE)
 
 
 def _send(pids: list[int], number: int) -> None:

@@ -4,13 +4,8 @@ from __future__ import annotations
 
 import os
 import socket
-import subprocess
-from collections.abc import Sequence
 from contextlib import suppress
-from subprocess import CompletedProcess
-from typing import Any
 
-from ..errors import Refusal, printable
 from ..node import files, procfs
 
 
@@ -36,21 +31,6 @@ def flags(words: list[str], *names: str) -> list[str]:
 
 def flag(words: list[str], *names: str) -> str:
     return next(iter(flags(words, *names)), "")
-
-
-def run(*command: str, fds: Sequence[int] = (), **options: Any) -> CompletedProcess[bytes]:
-    """Run an engine's program for an answer, such as what it makes of a config."""
-    try:
-        # In /, as under systemd: old containerds resolve relative globs in the working directory.
-        return subprocess.run(
-            command, input=b"", capture_output=True, cwd="/", pass_fds=fds, timeout=120, **options
-        )
-    except subprocess.TimeoutExpired:
-        raise Refusal(f"{' '.join(command[:4])} does not finish", "run it to see why") from None
-
-
-def last_complaint(result: CompletedProcess[bytes]) -> str:
-    return printable("".join(files.decode(result.stderr).strip().splitlines()[-1:]), 600)
 
 
 def get(address: str, path: str) -> str | None:

@@ -1,11 +1,14 @@
 """Finds and runs the system's programs."""
 
-from __future__ import annotations
-
 import os
 import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from subprocess import CompletedProcess
+from typing import Any
 
+from ..errors import Refusal, printable
 from ..node import files
 from ..node.host import Host
 
@@ -44,6 +47,24 @@ def resolve(host: Host, name: str, folders: list[str] = SYSTEM_PATH) -> Path:
     return next(runnable, paths[0])
 
 
-def run(command: list[str]) -> str:
-    result = subprocess.run(command, input=b"", capture_output=True, check=True, timeout=300)
-    return files.decode(result.stdout)
+def run(*command: str, fds: Sequence[int] = (), **options: Any) -> CompletedProcess[bytes]:
+    """Run a program for an answer, such as what an engine makes of a config."""
+    try:
+        # In /, as under systemd: old containerds resolve relative globs in the working directory.
+        return subprocess.run(
+            command, input=b"", capture_output=True, cwd="/", pass_fds=fds, timeout=120, **options
+        )
+    except subprocess.TimeoutExpired:
+        raise Refusal(f"{' '.join(command[:4])} does not finish", "run it to see why") from None
+
+
+def output(*command: str) -> str:
+    """Return nothing if it fails in any way."""
+    with suppress(OSError, Refusal):
+        if not (result := run(*command)).returncode:
+            return files.decode(result.stdout)
+    return ""
+
+
+def last_complaint(result: CompletedProcess[bytes]) -> str:
+    return printable("".join(files.decode(result.stderr).strip().splitlines()[-1:]), 600)

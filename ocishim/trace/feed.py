@@ -48,9 +48,8 @@ class _Buffer:
         events: list[Event] = []
         for page in pages:
             if (has_loss and not events) or ring.follows_a_loss(page):
-                events += [
-                    (end, self.cpu, LOST, 0, []) for end in (self.time, ring.start_time(page))
-                ]
+                ends = (self.time, ring.start_time(page))
+                events += [(end, self.cpu, LOST, 0, []) for end in ends]
                 has_loss = True
             if found := ring.events(page, self.cpu, layouts):
                 events += found
@@ -92,7 +91,7 @@ class Feed:
         full = [(buffer, pages) for buffer in self._buffers if (pages := buffer.pages())]
         events = self._held
         # The quiet CPUs go first, so that a flood on one costs the others nothing.
-        for number, (buffer, pages) in enumerate(sorted(full, key=lambda one: len(one[1]))):
+        for number, (buffer, pages) in enumerate(sorted(full, key=lambda pair: len(pair[1]))):
             kept = _newest(pages, room // (len(full) - number))
             room -= sum(map(ring.length, kept))
             events += buffer.decode(kept, self._layouts, has_loss=len(kept) < len(pages))

@@ -33,7 +33,7 @@ class Layout:
             end = offset + size
         self._struct = struct.Struct(codes)
         self._pid = names.index("common_pid")
-        self._order = [(names.index(one), "__data_loc" in found[one][2]) for one in wanted]
+        self._order = [(names.index(field), "__data_loc" in found[field][2]) for field in wanted]
 
     def read(self, page: bytes, at: int, time: int, cpu: int) -> Event:
         raw, values = self._struct.unpack_from(page, at), []

@@ -30,7 +30,7 @@ def instances(purpose: str, kilobytes: list[int]) -> Iterator[list[Path]]:
             paths = [folder / f"ocishim-{purpose}-{os.urandom(6).hex()}" for _ in kilobytes]
             stack.enter_context(_removed_at_exit(paths))
             free = _free_cpus()
-            # This holds even if the janitor is killed too, as with the rest of a pod.
+            # This holds even if the cleaner is killed too, as with the rest of a pod.
             at_exit = f"traceoff if pid == {os.readlink('/proc/self')}"
             for path, size in zip(paths, kilobytes):
                 path.mkdir()
@@ -86,7 +86,7 @@ def _mount(stack: ExitStack) -> Path:
 
 
 def _sweep(folder: Path, pattern: str) -> None:
-    """Remove those whose janitor was killed. One that is in use has an open file, and stays."""
+    """Remove those whose cleaner was killed. One that is in use has an open file, and stays."""
     for path in folder.glob(pattern):
         with suppress(OSError):
             if (path / "tracing_on").read_text() == "0\n":
@@ -97,8 +97,8 @@ def _sweep(folder: Path, pattern: str) -> None:
 def _removed_at_exit(paths: list[Path]) -> Iterator[None]:
     """Leave the removal to a child that waits for a pipe to close, which SIGKILL does too."""
     watch, hold = os.pipe()
-    janitor = os.fork()
-    if not janitor:
+    cleaner = os.fork()
+    if not cleaner:
         with suppress(BaseException):
             os.setsid()
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -113,7 +113,7 @@ def _removed_at_exit(paths: list[Path]) -> Iterator[None]:
         yield
     finally:
         os.close(hold)
-        os.waitpid(janitor, 0)
+        os.waitpid(cleaner, 0)
 
 
 def _remove(path: Path) -> None:

@@ -12,7 +12,7 @@ from .split import Split
 _CLOCKSOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksource"
 
 
-class Tick(Setting):
+class NohzFull(Setting):
     id = "tick-on-isolated"
     why = "The tick interrupts a busy CPU up to 1,000 times a second, and brings RCU's work along."
     stage = BOOT
@@ -47,7 +47,7 @@ class Domains(Setting):
         )
 
     def parameter(self, split: Split) -> str:
-        return _isolcpus(split)
+        return f"isolcpus=domain,managed_irq,{render(split.isolated)}"
 
 
 class ManagedInterrupts(Setting):
@@ -59,17 +59,14 @@ class ManagedInterrupts(Setting):
         exposed = split.isolated - host.boot_isolation().flags.get("managed_irq", NO_CPUS)
         # One that has only isolated CPUs fires only for I/O that was started on them.
         wrong = [
-            one
-            for one in (interrupts.read(host) if exposed else ())
-            if one.is_managed and one.allowed & exposed and one.allowed & split.housekeeping
+            irq
+            for irq in (interrupts.read(host) if exposed else ())
+            if irq.is_managed and irq.allowed & exposed and irq.allowed & split.housekeeping
         ]
         if not wrong:
             return None
         problem = f"managed interrupts may fire on isolated CPUs: {interrupts.some(wrong, split)}"
-        return Difference(problem, f"Boot with {self.parameter(split)}.")
-
-    def parameter(self, split: Split) -> str:
-        return _isolcpus(split)
+        return Difference(problem, f"Boot with {Domains().parameter(split)}.")
 
 
 class WholeCores(Setting):
@@ -108,7 +105,3 @@ class StableClock(Setting):
 
 def unbalanced(host: Host) -> Cpus:
     return host.cpus(f"{CPU_DIR}/isolated") | host.isolation("partition").cpus
-
-
-def _isolcpus(split: Split) -> str:
-    return f"isolcpus=domain,managed_irq,{render(split.isolated)}"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from .. import cpulist
 from ..cpulist import NO_CPUS, Cpus, render
-from ..errors import printable
+from ..errors import named, printable
 from ..finding import RESTART
 from ..node import procfs
 from ..node.host import CPU_DIR, Host
@@ -41,10 +41,10 @@ class Affinities(Setting):
 
     def check(self, host: Host, split: Split) -> Difference | None:
         # One that has been moved keeps its effective CPU until it next fires.
-        wrong = [one for one in read(host) if one.allowed & split.isolated and not one.is_managed]
+        wrong = [irq for irq in read(host) if irq.allowed & split.isolated and not irq.is_managed]
         if not wrong:
             return None
-        wrong.sort(key=lambda one: not one.effective & split.isolated)
+        wrong.sort(key=lambda irq: not irq.effective & split.isolated)
         problem = f"device interrupts may fire on isolated CPUs: {some(wrong, split)}"
         return Difference(problem, move(wrong, split))
 
@@ -120,7 +120,7 @@ class Irqbalance(Setting):
 
 
 def move(interrupts: list[Interrupt], split: Split) -> str:
-    numbers = " ".join(one.number for one in interrupts)
+    numbers = " ".join(irq.number for irq in interrupts)
     write = f"echo {render(split.housekeeping)} > /proc/irq/{{}}/smp_affinity_list"
     if len(interrupts) == 1:
         return f"Run `{write.format(numbers)}`."
@@ -130,9 +130,8 @@ def move(interrupts: list[Interrupt], split: Split) -> str:
 
 
 def some(interrupts: list[Interrupt], split: Split) -> str:
-    names = [f"{one} on CPU {render(one.allowed & split.isolated)}" for one in interrupts[:NAMED]]
-    more = len(interrupts) - NAMED
-    return ", ".join(names) + (f", and {more} more" if more > 0 else "")
+    labels = [f"{irq} on CPU {render(irq.allowed & split.isolated)}" for irq in interrupts]
+    return named(labels, NAMED)
 
 
 def read(host: Host) -> Iterator[Interrupt]:
@@ -146,11 +145,11 @@ def read(host: Host) -> Iterator[Interrupt]:
             words = counts[len(cpus) :]
             if not number.isdigit() or not words or _is_cpus_own(words):
                 continue
-            one = _interrupt(host, number, words[-1])
-            if not one.allowed:  # An archive without /proc/irq shows where it has fired.
+            irq = _interrupt(host, number, words[-1])
+            if not irq.allowed:  # An archive without /proc/irq shows where it has fired.
                 fired = frozenset(cpu for cpu, count in zip(cpus, counts) if count != "0")
-                one = one._replace(allowed=fired)
-            yield one
+                irq = irq._replace(allowed=fired)
+            yield irq
 
 
 def _interrupt(host: Host, number: str, name: str) -> Interrupt:

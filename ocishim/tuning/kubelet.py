@@ -1,7 +1,5 @@
 """Which CPUs the kubelet keeps from its pods."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 
@@ -45,10 +43,6 @@ def reserved_cpus(host: Host) -> Cpus:
     with suppress(IndexError, cpulist.CpuListError):
         return cpulist.parse(found[-1].strip(", "))
     return NO_CPUS
-
-
-def gives_cpus_away(host: Host) -> bool:
-    return cpu_policy(host)[0] == "static"
 
 
 def cpu_policy(host: Host) -> tuple[str, str]:

@@ -125,7 +125,7 @@ class Value(Setting):
 
 def split_of(host: Host, isolated: Cpus) -> Split:
     """A boot line may name CPUs that this machine lacks, and a sysroot may lack `online`."""
-    return Split.of(isolated & host.present(), host.online() or host.present())
+    return Split(isolated & host.present(), (host.online() or host.present()) - isolated)
 
 
 def paths(host: Host, pattern: str) -> list[str]:

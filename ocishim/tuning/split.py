@@ -1,5 +1,6 @@
 """Which CPUs are isolated, and which do the node's housekeeping. Pure."""
 
+import math
 from typing import NamedTuple
 
 from ..cpulist import NO_CPUS, Cpus
@@ -11,10 +12,6 @@ class Split(NamedTuple):
     isolated: Cpus
     housekeeping: Cpus
 
-    @classmethod
-    def of(cls, isolated: Cpus, online: Cpus) -> "Split":
-        return cls(isolated, online - isolated)
-
 
 def propose(cores: list[Cpus], numa_nodes: list[Cpus]) -> Split:
     """Keep the first whole cores of each NUMA node for housekeeping, and so the boot CPU."""
@@ -24,6 +21,6 @@ def propose(cores: list[Cpus], numa_nodes: list[Cpus]) -> Split:
     housekeeping = NO_CPUS
     for group in groups:
         local = sorted((core for core in cores if core & group), key=min)
-        count = -(-len(local) // CORES_FOR_EACH_HOUSEKEEPER)
+        count = math.ceil(len(local) / CORES_FOR_EACH_HOUSEKEEPER)
         housekeeping = housekeeping.union(*local[:count])
     return Split(everything - housekeeping, housekeeping)

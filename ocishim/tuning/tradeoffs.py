@@ -13,7 +13,7 @@ _THROTTLE = "/proc/sys/kernel/sched_rt_runtime_us"
 _TIMER_MIGRATION = "/proc/sys/kernel/timer_migration"
 
 
-class Relief(Setting):
+class RtThrottling(Setting):
     id = "rt-throttling"
     why = (
         "With it, a real-time loop loses up to 50 ms in a second. Without it, the kernel's workers "
@@ -25,23 +25,22 @@ class Relief(Setting):
         if not host.text(_THROTTLE):
             return None
         cpu = min(split.isolated)
-        relief = load.relief(host, cpu) or ("stalld" if load.has_stalld(host) else "")
-        problem = f"{relief or 'nothing'} lets other threads run behind a real-time loop"
-        return Difference(problem, "" if relief else self.turn_on(host, cpu))
+        limit = load.rt_limit(host, cpu) or ("stalld" if load.has_stalld(host) else "")
+        problem = f"{limit or 'nothing'} lets other threads run behind a real-time loop"
+        return Difference(problem, "" if limit else self.turn_on(host, cpu))
 
     def turn_on(self, host: Host, cpu: int) -> str:
         ways = "Have the loop sleep now and then"
         ways += "" if load.has_stalld(host) else ", or run stalld"
         if host.text(server := f"{load.DEBUG_DIR}/fair_server/cpu{cpu}/runtime") == "0":
             return f"{ways}; or turn the fair server on, for up to 5%: `echo 50000000 > {server}`."
-        if not load.relief(host, cpu) and not kernels.may_have_fair_server(host.release()):
+        if not load.rt_limit(host, cpu) and not kernels.may_have_fair_server(host.release()):
             return f"{ways}; or throttle it, by 5%: `echo 950000 > {_THROTTLE}`."
         return f"{ways}."
 
     def end_throttling(self, host: Host, cpu: int) -> str:
-        if load.relief(host, cpu) != load.THROTTLING or kernels.may_have_fair_server(
-            host.release()
-        ):
+        is_throttled = load.rt_limit(host, cpu) == load.THROTTLING
+        if not is_throttled or kernels.may_have_fair_server(host.release()):
             return ""
         return f"If it is a real-time loop, `echo -1 > {_THROTTLE}` ends its throttling. {self.why}"
 

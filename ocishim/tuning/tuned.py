@@ -1,7 +1,5 @@
 """tuned's profiles, as tuned/profiles/{locator,loader,merger}.py read them."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field
 
@@ -36,7 +34,7 @@ def is_installed(host: Host) -> bool:
 def folders(host: Host) -> list[str]:
     """Return where it looks for profiles. The last wins, and is the operator's."""
     if given := parse(host.text(_MAIN)).get("", {}).get("profile_dirs"):
-        return [one.rstrip("/") for one in re.split(r"\s*[,;]\s*", given) if one]
+        return [folder.rstrip("/") for folder in re.split(r"\s*[,;]\s*", given) if folder]
     if host.has("/usr/lib/tuned/profiles"):  # From tuned 2.23.
         return ["/usr/lib/tuned/profiles", "/etc/tuned/profiles"]
     return ["/usr/lib/tuned", "/etc/tuned"]
@@ -60,7 +58,7 @@ def base(host: Host) -> list[str]:
     names = active(host)
     if NAME not in names and NAME in merge(host, names).names:
         return earlier  # The operator's own builds on ours.
-    found = (one for name in names for one in (earlier if name == NAME else [name]))
+    found = (profile for name in names for profile in (earlier if name == NAME else [name]))
     return list(dict.fromkeys(found))
 
 

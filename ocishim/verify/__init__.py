@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..core.request import DEFINITIVE
 from ..cpulist import Cpus, render
-from ..errors import Refusal, quoted
+from ..errors import Refusal
 from ..inventory.entry import Entry
 from ..node import files, procfs, workload
 from ..node.procfs import Task
@@ -16,7 +16,7 @@ from .probe import Probe
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Placement:
     probes: list[Probe]
     total: tracer.Usage
     allowed: Cpus
@@ -40,7 +40,7 @@ def verify(
     count: int,
     timeout: float,
     on_start: Callable[[int], None],
-) -> Verdict:
+) -> Placement:
     container, facts, decision = entry.container, entry.facts, entry.decision
     if files.exists(f"{container.state_dir}/exec.fifo"):  # Both runtimes remove that at `start`.
         raise Refusal(f"{entry.label} has not been started", "start it, and try again")
@@ -61,12 +61,11 @@ def verify(
     # `idle` may choose anew at each exec.
     choices = [frozenset({cpu}) for cpu in facts.load.siblings] if facts.load else []
     choices = choices or [decision.eligible]
-    expected = (
-        choices if facts.request.mode == DEFINITIVE else [facts.destination.cpus | decision.adds]
-    )
+    whole = facts.destination.cpus | decision.adds
+    expected = choices if facts.request.mode == DEFINITIVE else [whole]
     allowed = decision.own | decision.eligible
     if facts.load:
-        allowed = allowed.union(*(one.mask for one in probes if one.mask in choices))
+        allowed = allowed.union(*(made.mask for made in probes if made.mask in choices))
     verdict = judge(probes, isolated, allowed, expected if decision.eligible else [], loops, own)
     if entry.route.fault and entry.asks_for_a_place:
         verdict.problems.insert(0, f"its engine's execs are not placed: {entry.cause}")
@@ -80,21 +79,21 @@ def judge(
     expected: list[Cpus],
     loops: list[Task],
     own: set[int],
-) -> Verdict:
+) -> Placement:
     """Pure. `expected` are the masks that the command may have; none if nothing is promised.
 
     `own` are the container's threads, whose time counts on any CPU. Another loop may have left
     the isolated CPUs meanwhile.
     """
     total = tracer.Usage()
-    for one in probes:
-        for cpu, seconds in one.usage.seconds.items():
+    for made in probes:
+        for cpu, seconds in made.usage.seconds.items():
             total.add(cpu, seconds)
     trespass = total.cpus & isolated - allowed
     problems = []
     if trespass:
         problems.append(f"ran on or was queued for isolated CPU {render(trespass)}")
-    wrong = [one.mask for one in probes if one.mask and one.mask not in expected]
+    wrong = [made.mask for made in probes if made.mask and made.mask not in expected]
     if expected and wrong:
         right = " or ".join(map(render, expected))
         problems.append(f"the command had CPUs {render(wrong[0])}, not {right}")
@@ -103,14 +102,15 @@ def judge(
     for thread, loss in victims.items():
         problems.append(
             f"each exec took {1000 * loss.seconds / len(probes):.2f} ms from the busy thread "
-            f"{quoted(thread.name)} ({thread.pid}) on CPU {thread.cpu}"
+            f"{thread} on CPU {thread.cpu}"
         )
-    if any(one.status is None for one in probes):
+    if any(made.status is None for made in probes):
         problems.append("an exec did not end in time")
-    return Verdict(probes, total, allowed, trespass, victims, problems)
+    return Placement(probes, total, allowed, trespass, victims, problems)
 
 
 def _loss(probes: list[Probe], tid: int, cpus: Cpus) -> tracer.Loss:
-    found = (one.usage.losses.get((tid, cpu)) for one in probes for cpu in cpus)
+    found = (made.usage.losses.get((tid, cpu)) for made in probes for cpu in cpus)
     losses = [loss for loss in found if loss]
-    return tracer.Loss(sum(one.preemptions for one in losses), sum(one.seconds for one in losses))
+    preemptions = sum(loss.preemptions for loss in losses)
+    return tracer.Loss(preemptions, sum(loss.seconds for loss in losses))

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import BinaryIO
 
 from ..errors import Refusal, quoted
 from ..node import files, libc, procfs
@@ -34,16 +35,16 @@ def make(
         raise Refusal(f"can't read config.json in {quoted(container.bundle, 256)}", "restore it")
     libc.become_subreaper()
     end = time.monotonic() + seconds
-    with _scratch() as spec, _scratch() as output, _ending_new_children(container) as new_children:
-        os.write(spec, json.dumps({**process, "args": command, "terminal": False}).encode())
+    with _in_memory() as spec, _in_memory() as output, _ending_children(container) as new_children:
+        spec.write(json.dumps({**process, "args": command, "terminal": False}).encode())
         root = os.path.dirname(container.state_dir)
-        args = ["exec", "--process", f"/proc/{os.getpid()}/fd/{spec}", "--detach"]
+        args = ["exec", "--process", f"/proc/{os.getpid()}/fd/{spec.fileno()}", "--detach"]
         args += ["--"] if container.id.startswith("-") else []
-        call = tracer.start([binary, "--root", root, *args, container.id], output)
+        call = tracer.start([binary, "--root", root, *args, container.id], output.fileno())
         while call.poll() is None and time.monotonic() < end:
             time.sleep(0.005)
         if call.returncode:
-            said = files.decode(os.pread(output, 4096, 0)).strip().rpartition("\n")[2]
+            said = files.decode(os.pread(output.fileno(), 4096, 0)).strip().rpartition("\n")[2]
             raise Refusal(f"the exec failed: {quoted(said, 300)}", "fix that, or name a COMMAND")
 
         # Helpers are adopted too, but only the command leads a session.
@@ -63,17 +64,12 @@ def make(
     return Probe(usage, mask, status)
 
 
-@contextmanager
-def _scratch() -> Iterator[int]:
-    fd = libc.call("memfd_create", b"ocishim-verify", 1)  # MFD_CLOEXEC
-    try:
-        yield fd
-    finally:
-        os.close(fd)
+def _in_memory() -> BinaryIO:
+    return open(libc.call("memfd_create", b"ocishim-verify", 1), "r+b", buffering=0)  # MFD_CLOEXEC
 
 
 @contextmanager
-def _ending_new_children(container: Container) -> Iterator[Callable[[], list[int]]]:
+def _ending_children(container: Container) -> Iterator[Callable[[], list[int]]]:
     """Yield a way to list the children that come after now, and leave none of them."""
     earlier = procfs.children(os.getpid())
 

@@ -15,7 +15,7 @@ from itertools import repeat
 
 from ..cpulist import Cpus, render
 from ..errors import Refusal
-from ..inventory.shared import OnSharedCpu
+from ..inventory.rivals import OnSharedCpu
 from ..node import files, libc, procfs
 from ..node.host import CPU_DIR, Host
 from ..trace import tracefs
@@ -27,7 +27,7 @@ from .commands import Commands
 from .containers import Containers
 from .gaps import Gap, Gaps
 from .ledger import Ledger, Wait
-from .lineage import Call, Lineage
+from .lineage import Lineage, RuntimeCall
 from .scope import Scope, Selection
 from .symbols import Symbols
 from .who import Label
@@ -42,7 +42,7 @@ PR_SET_THP_DISABLE = 41
 
 @dataclass(frozen=True)
 class Turn:
-    execs: list[Call]
+    execs: list[RuntimeCall]
     hung: list[Wait]
     busy: list[tuple[Label, OnSharedCpu]]  # Those that are new.
     spikes: list[Gap]
@@ -52,7 +52,7 @@ class Turn:
 class Tracers:
     """The feeds are apart, so that a flood of switches costs no task its name."""
 
-    lives: Feed
+    tasks: Feed
     cpus: Feed
     commands: Commands
     symbols: Symbols
@@ -82,7 +82,7 @@ class Watch:
 
     @property
     def lost(self) -> int:
-        return self.tracers.lives.lost + self.tracers.cpus.lost
+        return self.tracers.tasks.lost + self.tracers.cpus.lost
 
     def turn(self, is_last: bool, room: int = BYTES_A_TURN) -> Turn:
         """Take in what has happened since the last turn."""
@@ -91,9 +91,9 @@ class Watch:
                 _keep_to(self.scope.housekeeping)
             self._has_looked = False
             self.now = max(self.now, time.monotonic_ns() - int(LAG_SECONDS * 1e9))
-            lives = zip(self.tracers.lives.until(self.now, room), repeat(self._take_of_life))
+            tasks = zip(self.tracers.tasks.until(self.now, room), repeat(self._take_of_task))
             cpus = zip(self.tracers.cpus.until(self.now, room), repeat(self._causes.take))
-            for event, take in heapq.merge(lives, cpus, key=lambda pair: pair[0][0]):
+            for event, take in heapq.merge(tasks, cpus, key=lambda pair: pair[0][0]):
                 take(event)
             self.lineage.judge_starts()
             self.ledger.settle(self.now, lambda tid: procfs.state(tid) == "R")
@@ -106,9 +106,8 @@ class Watch:
             hung = self.ledger.newly_hung
             for wait in hung:
                 wait.who = wait.who and self._causes.with_waiting_work(wait.who, wait.cpu)
-            turn = Turn(
-                self.lineage.ended, hung, self._newly_busy(is_last), self.gaps.take_spikes()
-            )
+            busy = self._newly_busy(is_last)
+            turn = Turn(self.lineage.ended, hung, busy, self.gaps.take_spikes())
             self.lineage.ended, self.ledger.newly_hung = [], []
             self.hangs += len(turn.hung)
             return turn
@@ -122,7 +121,7 @@ class Watch:
         self.busy = self.containers.busy_on_shared_cpus()[:MOST_BUSY]
         return [(label, thread) for label, thread in self.busy if thread.task.pid not in known]
 
-    def _take_of_life(self, event: Event) -> None:
+    def _take_of_task(self, event: Event) -> None:
         now, cpu, name, tid, values = event
         if name == "task_newtask":
             self.lineage.born(cpu, tid, *values)
@@ -158,7 +157,7 @@ class Watch:
         self.containers.refresh(scope.isolated)
         with tracefs.refusing():
             self.tracers.commands.follow(scope.programs, scope.housekeeping)
-            for feed in (self.tracers.lives, self.tracers.cpus):
+            for feed in (self.tracers.tasks, self.tracers.cpus):
                 feed.follow(scope.isolated)
         start = time.monotonic_ns()
         self.containers.refresh(scope.isolated)  # Any that came before the tracing began.
@@ -176,10 +175,10 @@ def watching(selection: Selection, scope: Scope, spike_ns: int) -> Iterator[Watc
         tracefs.check_proc()
         with tracefs.refusing():
             of_cpus = events.of_this_kernel(instances[1])
-            lives = Feed(instances[0], events.OF_LIVES, Host().present(), stack)
+            tasks = Feed(instances[0], events.OF_TASKS, Host().present(), stack)
             cpus = Feed(instances[1], of_cpus, Host().present(), stack)
             commands = Commands(instances[2], stack)
-        tracers = Tracers(lives, cpus, commands, Symbols(), events.sees_calls(of_cpus))
+        tracers = Tracers(tasks, cpus, commands, Symbols(), events.sees_calls(of_cpus))
         yield Watch(selection, scope, tracers, spike_ns)
 
 

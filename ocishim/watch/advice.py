@@ -17,7 +17,7 @@ from .who import IDLE, KTHREAD, OTHERS, OWN, TASK, Sender, Who
 
 _FRESH_SECONDS = 5
 _OF_TASKS = {
-    "exec": f"Give the pod a transition and {EXEC_CPUS}: idle or shared, unless ocishim list "
+    "exec": f"Give the pod a transition and {EXEC_CPUS}: auto, unless ocishim list "
     "shows that; then see ocishim doctor.",
     "runtime": "Give the pod a transition, and keep the engine on housekeeping CPUs.",
     "unknown": "Its birth was lost in a flood, and it had gone before it could be read.",
@@ -56,11 +56,10 @@ class Advice:
         if who.kind == OWN or who.name == OTHERS:
             return ""
         if who.kind == TASK:
-            return _OF_TASKS.get(who.source) or self._keep_away(
-                cpu, Sender(who.name, pid, who.label, who.unit)
-            )
+            task = Sender(who.name, pid, who.label, who.unit)
+            return _OF_TASKS.get(who.source) or self._keep_away(cpu, task)
         if who == IDLE:
-            return self._drop_quota(cpu) or table.RELIEF.end_throttling(self._host, cpu)
+            return self._drop_quota(cpu) or table.RT_THROTTLING.end_throttling(self._host, cpu)
         if sender and sender.work:
             who = who._replace(function=sender.work, reason="")
         if sender and sender.is_kernel and sender.name in _BY_SENDER:
@@ -76,7 +75,7 @@ class Advice:
         """A thread that belongs to one CPU can't be moved, so the loop there must give way."""
         if who.kind != KTHREAD:
             return self.fix(cpu, who, pid, None)
-        return table.RELIEF.turn_on(Host(), cpu)
+        return table.RT_THROTTLING.turn_on(Host(), cpu)
 
     def _set(self, setting: Setting) -> str:
         if setting.id not in self._fixes:
@@ -143,12 +142,12 @@ class Advice:
         split, thread = self._split, re.match(r"irq/(\d+)-", who.name)
         name = "".join(who.name.split()[-1:])
         named = [
-            one
-            for one in self._interrupts
-            if (one.number == thread[1] if thread else one.name == name)
-            and one.allowed & split.isolated
+            irq
+            for irq in self._interrupts
+            if (irq.number == thread[1] if thread else irq.name == name)
+            and irq.allowed & split.isolated
         ]
-        if movable := [one for one in named if not one.is_managed]:
+        if movable := [irq for irq in named if not irq.is_managed]:
             return f"{interrupts.move(movable, split)} {self._set(table.IRQBALANCE)}".strip()
         return self._set(table.MANAGED_IRQS) if named else ""
 

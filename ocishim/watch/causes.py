@@ -31,7 +31,7 @@ _INSIDE_A_SWITCH = frozenset(
     {"tlb_flush", "read_msr", "hrtimer_start", "ipi_send_cpu", "nmi_handler"}
 )
 # The scheduler and RCU ask for these on their own account, in whichever task they find themselves.
-_NO_TASKS_WISH = frozenset(
+_WITHOUT_SENDER = frozenset(
     {"rto_push_irq_work_func", "nohz_csd_func", "__hrtick_start", "__cfsb_csd_unthrottle"}
     | {"rcu_preempt_deferred_qs_handler", "late_wakeup_func", "sugov_irq_work", "sugov_work"}
 )
@@ -43,7 +43,7 @@ _TASKS_HRTIMERS = frozenset(
 _WAKE_UPS = ("sched_ttwu_pending", "hrtimer_wakeup", "")  # Before Linux 6.5 a call has no name.
 _MOST_CALLS, _MOST_REQUESTS = 32, 128
 _IPI_NS = 10**8  # A request that is older was served with no interrupt, by an idle CPU.
-Request = TypeVar("Request")
+T = TypeVar("T")
 
 
 class Names(NamedTuple):
@@ -52,7 +52,7 @@ class Names(NamedTuple):
     sender: Callable[[int, int], Sender | None]  # A task, and the CPU that it asks.
 
 
-class _Call(NamedTuple):
+class _Ipi(NamedTuple):
     time: int
     vector: str
     function: str
@@ -63,7 +63,7 @@ class _Call(NamedTuple):
 class Causes:
     def __init__(self, ledger: Ledger, names: Names, nohz_full: Cpus) -> None:
         self._ledger, self._names, self._nohz_full = ledger, names, nohz_full
-        self._calls: defaultdict[int, deque[_Call]] = defaultdict(lambda: deque(maxlen=_MOST_CALLS))
+        self._calls: defaultdict[int, deque[_Ipi]] = defaultdict(lambda: deque(maxlen=_MOST_CALLS))
         self._ticks: defaultdict[int, tick.Tick] = defaultdict(tick.Tick)
         # By CPU, and then by the address of a work item or a timer, or the number of a softirq.
         self._works: defaultdict[int, dict[int, tuple[str, Sender | None]]] = defaultdict(dict)
@@ -117,7 +117,7 @@ class Causes:
     def _asker(self, cpu: int, tid: int, flags: int, target: int) -> Sender | None:
         """Return the task that makes a request to `target`, or on whose behalf it is made."""
         if self._ledger.follows(cpu) and (running := self._ledger.kernel_work(cpu)):
-            sender = None if running.reason else running.sender  # A tick does anyone's chores.
+            sender = None if running.reason else running.sender  # A tick does anyone's work.
             return self._names.sender(sender.pid, target) if sender and cpu != target else sender
         return self._names.sender(tid, target) if tid and not flags & _IN_INTERRUPT else None
 
@@ -166,7 +166,7 @@ class Causes:
         if interrupt and interrupt.source == "ipi" and (calls := self._calls[cpu]):
             # A reschedule and an irq_work have no event on this side. arm64 names every IPI alike.
             vector = interrupt.name.removesuffix("_single")
-            served = [one for one in calls if one.time <= since and vector in (one.vector, "IPI")]
+            served = [ipi for ipi in calls if ipi.time <= since and vector in (ipi.vector, "IPI")]
             for call in served:
                 calls.remove(call)
             is_bare = not interrupt.function and not interrupt.sender
@@ -176,28 +176,27 @@ class Causes:
 
     def _nmi(self, now: int, cpu: int, _: int, handler: int, ns: int) -> None:
         """This event comes when the handler has returned."""
-        self._ledger.interrupted(
-            now - ns, cpu, who.NMI.running(self._names.function(handler), None)
-        )
+        nmi = who.NMI.running(self._names.function(handler), None)
+        self._ledger.interrupted(now - ns, cpu, nmi)
         self._ledger.resumed(now, cpu)
 
     def _call_queued(
         self, now: int, cpu: int, tid: int, flags: int, target: int, address: int, csd: int
     ) -> None:
         function = self._names.function(address)
-        self._ask(cpu, tid, flags, target, _Call(now, "call_function", function, csd, None))
+        self._ask(cpu, tid, flags, target, _Ipi(now, "call_function", function, csd, None))
 
     def _ipi_sent(self, now: int, cpu: int, tid: int, flags: int, target: int, work: int) -> None:
         function = self._names.function(work)
         if not work:
-            self._ask(cpu, tid, flags, target, _Call(now, "reschedule", "scheduler_ipi", 0, None))
+            self._ask(cpu, tid, flags, target, _Ipi(now, "reschedule", "scheduler_ipi", 0, None))
         elif cpu == target:  # For another CPU it is queued as a call.
-            self._ask(cpu, tid, flags, target, _Call(now, "irq_work", function, 0, None))
+            self._ask(cpu, tid, flags, target, _Ipi(now, "irq_work", function, 0, None))
 
-    def _ask(self, cpu: int, tid: int, flags: int, target: int, call: _Call) -> None:
+    def _ask(self, cpu: int, tid: int, flags: int, target: int, call: _Ipi) -> None:
         if not self._ledger.follows(target):
             return
-        sender = None if call.function in _NO_TASKS_WISH else self._asker(cpu, tid, flags, target)
+        sender = None if call.function in _WITHOUT_SENDER else self._asker(cpu, tid, flags, target)
         self._calls[target].append(call._replace(sender=sender))
         if call.function == tick.KICK:
             self._ticks[target].kicker = sender
@@ -230,8 +229,8 @@ class Causes:
     ) -> None:
         function = self._names.function(address)
         if self._ledger.follows(target):
-            is_wish = function not in _NO_TASKS_WISH
-            sender = self._asker(cpu, tid, flags, target) if is_wish else None
+            has_sender = function not in _WITHOUT_SENDER
+            sender = self._asker(cpu, tid, flags, target) if has_sender else None
             _note(self._works[target], work, (function, sender))
 
     def _work_start(self, now: int, cpu: int, _: int, work: int, address: int) -> None:
@@ -275,14 +274,16 @@ class Causes:
         if len(runnable) < 2:
             return None
         # An intruder before one of the kernel's threads, and those before the owner's own.
-        tid, one = min(runnable, key=lambda pair: (not pair[1], pair[1] and pair[1].kind != TASK))
-        if one and one.source == "kworker":
-            worker = one if one.function else self.with_waiting_work(one, cpu)
+        others = [(tid, task) for tid, task in runnable if task]
+        intruders = [(tid, task) for tid, task in others if task.kind == TASK]
+        tid, task = (intruders or others or runnable)[0]
+        if task and task.source == "kworker":
+            worker = task if task.function else self.with_waiting_work(task, cpu)
             return worker.sender and replace(worker.sender, work=worker.function or "work")
         return self._names.sender(tid, cpu)
 
 
-def _note(requests: dict[int, Request], key: int, request: Request) -> None:
+def _note(requests: dict[int, T], key: int, request: T) -> None:
     """Keep the latest, since one that is cancelled is never served."""
     requests.pop(key, None)
     requests[key] = request

@@ -52,4 +52,4 @@ class Checkup:
             found = json.load(self._output)["findings"]
         except ValueError:
             return _FAILED
-        return Counter((one["id"], one["severity"]) for one in found)
+        return Counter((finding["id"], finding["severity"]) for finding in found)

@@ -18,6 +18,7 @@ from ..core import argv
 from ..cpulist import Cpus
 from ..node import files, procfs
 from ..trace import tracefs
+from ..tuning.setting import to_hex
 from .who import Label
 
 _EVENT = "events/sched/sched_process_exec"
@@ -48,11 +49,9 @@ class Commands:
 
     def follow(self, programs: frozenset[str], housekeeping: Cpus) -> None:
         """Only housekeeping CPUs record these events, because recording one wakes the reader."""
-        mask = sum(1 << cpu for cpu in housekeeping)
-        words = [f"{mask >> bit & 0xFFFFFFFF:x}" for bit in range(0, mask.bit_length(), 32)]
         names = (name for name in programs if re.fullmatch(r"[\w+.*-]+", name))
         settings = {
-            "tracing_cpumask": ",".join(reversed(words)),
+            "tracing_cpumask": to_hex(housekeeping),
             f"{_EVENT}/filter": "||".join(f'filename ~ "*/{name}"' for name in names),
             f"{_EVENT}/enable": "1",
             "tracing_on": "1",

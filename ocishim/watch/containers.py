@@ -9,15 +9,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from ..core.choice import WAITING
 from ..core.masks import Plan
+from ..core.request import WAITING
 from ..core.shared import NOTE
 from ..cpulist import NO_CPUS, Cpus
 from ..errors import Refusal
-from ..inventory import Inventory, discover, shared
+from ..inventory import Inventory, discover, rivals
 from ..inventory.entry import Entry
 from ..inventory.owners import Claim, owned
-from ..inventory.shared import OnSharedCpu
+from ..inventory.rivals import OnSharedCpu
 from ..node import cgroup, files, procfs, workload
 from ..node.container import Container
 from ..node.host import Host
@@ -78,19 +78,20 @@ class Containers:
 
     @property
     def unprotected(self) -> int:
-        return len({one for one in self.owners.values() if not one.is_protected})
+        return len({watched for watched in self.owners.values() if not watched.is_protected})
 
     def busy_on_shared_cpus(self) -> list[tuple[Label, OnSharedCpu]]:
-        host, sharers = Host(), (one for one in self._all if one.shared and not one.gone)
-        return [
-            (one.label, thread)
-            for one in sharers
-            for thread in shared.on_shared_cpus(host, one.cpuset_dir, one.pid, one.shared)
-        ]
+        host, found = Host(), []
+        for watched in self._all:
+            if watched.shared and not watched.gone:
+                busy = rivals.on_shared_cpus(host, watched.cpuset_dir, watched.pid, watched.shared)
+                found += [(watched.label, thread) for thread in busy]
+        return found
 
     def look_for_rivals(self, running: list[int]) -> None:
         """`running` are on isolated CPUs. To read all threads of the node would cost too much."""
-        entries = {one: one.entry for one in self.owners.values() if one.entry and one.is_placed}
+        placed = (owner for owner in self.owners.values() if owner.is_placed)
+        entries = {owner: owner.entry for owner in placed if owner.entry}
         tids = set(running)
         for entry in entries.values():
             tids.update(t for t in entry.container.threads() if procfs.mask(t) & _reach(entry))
@@ -98,17 +99,19 @@ class Containers:
         cpus = NO_CPUS.union(*map(_reach, entries.values()))
         candidates = [t for t in tasks if t.cpu in cpus and not t.flags & procfs.PF_KTHREAD]
         found = workload.busy(Host(), candidates)
-        for one, entry in entries.items():
-            one.has_rival = bool(entry.rivals_among(lambda: found))
+        for watched, entry in entries.items():
+            watched.has_rival = bool(entry.rivals_among(lambda: found))
 
-    def owns(self, one: Watched, cpu: int) -> bool:
-        if self.owners.get(cpu) is one:
+    def owns(self, watched: Watched, cpu: int) -> bool:
+        if self.owners.get(cpu) is watched:
             return True
-        return one.owned.get(cpu, float("-inf")) > time.monotonic() - _GRACE_SECONDS
+        return watched.owned.get(cpu, float("-inf")) > time.monotonic() - _GRACE_SECONDS
 
-    def cpus_of(self, one: Watched | None) -> Cpus:
+    def cpus_of(self, watched: Watched | None) -> Cpus:
         """Return those that it owns, or has just given up."""
-        return frozenset(cpu for cpu in one.claim.cpus if self.owns(one, cpu)) if one else NO_CPUS
+        if not watched:
+            return NO_CPUS
+        return frozenset(cpu for cpu in watched.claim.cpus if self.owns(watched, cpu))
 
     def in_cgroup(self, path: str) -> Watched | None:
         if path not in self._by_path:
@@ -121,51 +124,54 @@ class Containers:
         """In a cgroup namespace, paths start with `..` in place of their first names."""
         names = [name for name in path.split("/") if name not in ("", "..")]
         while names:
-            for one in self._by_leaf.get(names[-1], ()):
-                if one.cpuset_dir.endswith("/" + "/".join(names)):
-                    return one
+            for watched in self._by_leaf.get(names[-1], ()):
+                if watched.cpuset_dir.endswith("/" + "/".join(names)):
+                    return watched
             names.pop()
         return None
 
     def called(self, id: str, root: str) -> Watched | None:
-        found = [one for one in self._all if one.label.id == id]
-        exact = [one for one in found if one.state_dir == os.path.normpath(f"{root}/{id}")]
+        found = [watched for watched in self._all if watched.label.id == id]
+        state_dir = os.path.normpath(f"{root}/{id}")
+        exact = [watched for watched in found if watched.state_dir == state_dir]
         return next(iter(exact or found), None)
 
     def reconsider(self) -> None:
-        for one in self._all:
-            one.stamp = None
+        for watched in self._all:
+            watched.stamp = None
 
     def refresh(self, isolated: Cpus) -> None:
         """Read only the containers that have changed; all of them would take a second."""
         node, now = self._inventory(), time.monotonic()
-        known, found = {one.state_dir: one for one in reversed(self._all)}, set()
+        known, found = {watched.state_dir: watched for watched in reversed(self._all)}, set()
         for path in map(str, discover.state_dirs(node.host, node.root)):
             with suppress(OSError, ValueError, Refusal):  # It is being created or deleted.
-                one = known.get(path)
-                is_same = one and one.stamp == _stamp(node.host, path, one.cpuset_dir)
-                found.add(one if one and is_same else self._read(path, one, node))
-        for one in self._all:
-            one.gone = 0.0 if one in found else one.gone or now
-        self._all = [one for one in self._all if not one.gone or one.gone > now - _GRACE_SECONDS]
+                watched = known.get(path)
+                is_same = watched and watched.stamp == _stamp(node.host, path, watched.cpuset_dir)
+                found.add(watched if watched and is_same else self._read(path, watched, node))
+        for watched in list(self._all):
+            watched.gone = 0.0 if watched in found else watched.gone or now
+            if watched.gone and now - watched.gone >= _GRACE_SECONDS:
+                self._all.remove(watched)
         self._by_leaf, self._by_path = {}, {}
-        for one in self._all:
-            self._by_leaf.setdefault(one.cpuset_dir.rpartition("/")[2], []).append(one)
-            self._read_marks(one)
-        self._share_out([one for one in found if procfs.is_alive(one.pid)], isolated, now)
+        for watched in self._all:
+            self._by_leaf.setdefault(watched.cpuset_dir.rpartition("/")[2], []).append(watched)
+            self._read_marks(watched)
+        live = [watched for watched in found if procfs.is_alive(watched.pid)]
+        self._share_out(live, isolated, now)
         self._is_first = False
 
     def result(
-        self, one: Watched, pids: set[int], start: int, has_started: bool, has_launcher: bool
+        self, watched: Watched, pids: set[int], start: int, has_started: bool, has_launcher: bool
     ) -> str:
         """Pair an exec with a mark that its launcher has left, and count it if there is none."""
-        self._read_marks(one)
-        if marks := record.marks_of(one.state_dir, pids, start):
+        self._read_marks(watched)
+        if marks := record.marks_of(watched.state_dir, pids, start):
             return _MARKS.get(marks[-1], UNPLACED)
         for wanted in [UNPLACED] if has_started else [DEADLINE, REFUSED, UNPLACED]:
-            for mark in one.marks:
+            for mark in watched.marks:
                 if mark[1] == wanted and mark[0] > time.monotonic() - _MARK_SECONDS:
-                    one.marks.remove(mark)
+                    watched.marks.remove(mark)
                     return wanted
         result = PLACED if has_launcher else UNPLACED
         self.results[result] += 1
@@ -175,46 +181,46 @@ class Containers:
         container = Container(path, node.host)
         # The stamp comes first, so that an update during the read shows at the next refresh.
         stamp = _stamp(node.host, path, container.cpuset_dir)
-        entry, one = node.entry(container), old
-        if not one or one.pid != container.pid:
+        entry, watched = node.entry(container), old
+        if not watched or watched.pid != container.pid:
             label = Label.of(container.id, container.annotations, entry.name)
-            born = _birth(container.pid)
-            one = Watched(path, container.pid, label, container.cpuset_dir, born, container.cpu_dir)
-            self._all.insert(0, one)
-        one.shared, one.claim = container.sharing().added, Claim.of(entry)
+            pid, born = container.pid, _birth(container.pid)
+            watched = Watched(path, pid, label, container.cpuset_dir, born, container.cpu_dir)
+            self._all.insert(0, watched)
+        watched.shared, watched.claim = container.sharing().added, Claim.of(entry)
         plan = entry.decision.outcome
-        one.exec_mask = plan.result if isinstance(plan, Plan) and entry.cpus else entry.cpuset
+        watched.exec_mask = plan.result if isinstance(plan, Plan) and entry.cpus else entry.cpuset
         if entry.facts.load or entry.acts_as == WAITING:
-            one.exec_mask = entry.facts.offer
-        one.asks_for_a_place, one.is_placed = entry.asks_for_a_place, bool(entry.cpus)
-        one.entry = entry if entry.asks_for_a_place and not one.claim.is_pooled else None
-        one.stamp = stamp
-        return one
+            watched.exec_mask = entry.facts.offer
+        watched.asks_for_a_place, watched.is_placed = entry.asks_for_a_place, bool(entry.cpus)
+        watched.entry = entry if entry.asks_for_a_place and not watched.claim.is_pooled else None
+        watched.stamp = stamp
+        return watched
 
     def _share_out(self, live: list[Watched], isolated: Cpus, now: float) -> None:
-        for cpu, one in self.owners.items():
-            one.owned[cpu] = now
-        found = owned({one: one.claim for one in live}, isolated)
+        for cpu, watched in self.owners.items():
+            watched.owned[cpu] = now
+        found = owned({watched: watched.claim for watched in live}, isolated)
         # Where owners overlap, the smaller cpuset wins, and then the older container.
-        ranked = sorted(found, key=lambda one: (len(one.claim.cpus), one.born_ns))
-        self.owners = {cpu: one for one in reversed(ranked) for cpu in found[one]}
+        ranked = sorted(found, key=lambda watched: (len(watched.claim.cpus), watched.born_ns))
+        self.owners = {cpu: watched for watched in reversed(ranked) for cpu in found[watched]}
 
-    def _read_marks(self, one: Watched) -> None:
-        if not one.asks_for_a_place:
+    def _read_marks(self, watched: Watched) -> None:
+        if not watched.asks_for_a_place:
             return
-        signed = f"{one.state_dir}/{record.SIGNED}"
+        signed = f"{watched.state_dir}/{record.SIGNED}"
         for name in (record.TALLY, record.FAILURES):
-            with suppress(OSError), open(f"{one.state_dir}/{name}", "rb") as tally:
+            with suppress(OSError), open(f"{watched.state_dir}/{name}", "rb") as tally:
                 if self._is_first:
-                    one.tallied[name] = tally.seek(0, os.SEEK_END)
-                tally.seek(one.tallied[name])
+                    watched.tallied[name] = tally.seek(0, os.SEEK_END)
+                tally.seek(watched.tallied[name])
                 for mark in files.decode(tally.read(4096)):
-                    one.tallied[name] += 1
+                    watched.tallied[name] += 1
                     result = _MARKS.get(mark, UNPLACED)
                     self.results[result] += 1
                     # The launcher's shell signs no mark, nor does an earlier release.
                     if mark == record.NO_START or not files.exists(signed):
-                        one.marks.append((time.monotonic(), result))
+                        watched.marks.append((time.monotonic(), result))
 
 
 def _reach(entry: Entry) -> Cpus:

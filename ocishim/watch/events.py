@@ -5,7 +5,7 @@ from pathlib import Path
 from ..trace.feed import Events, available
 
 VECTORS = ("local_timer", "reschedule", "call_function", "call_function_single", "irq_work")
-OF_LIVES: Events = {
+OF_TASKS: Events = {
     "task/task_newtask": ("pid clone_flags", ""),
     "sched/sched_process_exec": ("filename old_pid", ""),
     "sched/sched_process_exit": ("", ""),

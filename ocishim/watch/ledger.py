@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Optional
 
 from .gaps import Gaps, Histogram
-from .lineage import Call
+from .lineage import RuntimeCall
 from .who import IDLE, OTHERS, OWN, Sender, Who
 
-Identify = Callable[[int, str, int], tuple[Optional[Who], Optional[Call]]]
+Identify = Callable[[int, str, int], tuple[Optional[Who], Optional[RuntimeCall]]]
 HUNG_NS = 10**9
 # An exec's command that has pinned itself is the workload if it runs this long within the trial.
 BUSY_NS, TRIAL_NS = 3 * 10**9, 30 * 10**9
@@ -49,7 +49,7 @@ class _Run:
     tid: int  # 0 for the idle task, and for an interrupt.
     name: str
     who: Who | None
-    call: Call | None = None
+    call: RuntimeCall | None = None
     ns: int = 0
     since: int = 0
     is_named: bool = False
@@ -78,7 +78,7 @@ class Ledger:
         self._since: dict[int, int] = {}
         self._queues: dict[int, dict[int, Who | None]] = {}  # Who waits; no one for the owner.
         self._at_work: dict[int, Who] = {}  # Workers that are in the middle of an item.
-        self._trials: dict[Call, _Trial] = {}
+        self._trials: dict[RuntimeCall, _Trial] = {}
 
     def follow(self, now: int, runnable: dict[int, list[tuple[int, str]]]) -> None:
         """Start from each isolated CPU's tasks, the running one first: it may never switch."""
@@ -232,7 +232,7 @@ class Ledger:
             if is_over or len(trial.rows) > MAX_ROWS:
                 self._end_trial(call)
 
-    def _end_trial(self, call: Call) -> None:
+    def _end_trial(self, call: RuntimeCall) -> None:
         for (cpu, who), row in self._trials.pop(call).rows.items():
             self._count(cpu, who, call, row)
 
@@ -282,7 +282,7 @@ class Ledger:
         else:
             self._count(cpu, who, call, time)
 
-    def _count(self, cpu: int, who: Who, call: Call | None, time: Sum) -> None:
+    def _count(self, cpu: int, who: Who, call: RuntimeCall | None, time: Sum) -> None:
         if call:
             call.isolated_ns += time.ns
             if cpu in (call.starts_on or ()):

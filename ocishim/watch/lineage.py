@@ -26,7 +26,7 @@ _SYSTEMD = "name=systemd"
 
 
 @dataclass(eq=False)
-class Call:
+class RuntimeCall:
     """One call of a runtime, with all that it starts."""
 
     command: Command
@@ -73,7 +73,7 @@ class Process:
     is_kernel: bool = False
     is_command: bool = False  # It is an exec's command, or descends from that.
     has_known_past: bool = False  # Otherwise it may have been a launcher, or a launcher's child.
-    call: Call | None = None
+    call: RuntimeCall | None = None
 
 
 class Lineage:
@@ -82,17 +82,17 @@ class Lineage:
     ) -> None:
         """`look` brings `containers` up to date."""
         self.runtimes: frozenset[str] = frozenset()  # Patterns of file names, launchers' too.
-        self.ended: list[Call] = []
+        self.ended: list[RuntimeCall] = []
         self._containers, self._command_of, self._look = containers, command_of, look
         self._hierarchy = _cgroup_line("self", "cpuset")[0]
         self._unit_hierarchy = _cgroup_line("self", _SYSTEMD)[0]
-        self._starts: set[Call] = set()  # Those whose container is not known yet.
+        self._starts: set[RuntimeCall] = set()  # Those whose container is not known yet.
         self._tasks: dict[int, Process] = {}
         self._dead: dict[int, Process] = {}
         self._deaths: deque[tuple[int, int]] = deque()
         self._size = 0
 
-    def identify(self, tid: int, name: str, cpu: int) -> tuple[Who | None, Call | None]:
+    def identify(self, tid: int, name: str, cpu: int) -> tuple[Who | None, RuntimeCall | None]:
         """Return no one for the idle task and for the CPU's owner."""
         if not tid:
             return None, None
@@ -100,9 +100,9 @@ class Lineage:
         if process.is_kernel:
             return who.kthread(name), None
         if call := process.call:
-            one = call.container
-            is_at_home = one and process.is_command and self._containers.owns(one, cpu)
-            if one and is_at_home and one.is_self_pinned(tid, cpu):
+            watched = call.container
+            is_at_home = watched and process.is_command and self._containers.owns(watched, cpu)
+            if watched and is_at_home and watched.is_self_pinned(tid, cpu):
                 call.has_pinned_itself = True
                 if call.is_workload:
                     return None, None
@@ -123,13 +123,13 @@ class Lineage:
         if not process.cgroup:
             return None
         call = process.call
-        one = call.container if call else self._containers.in_cgroup(process.cgroup)
-        if not one:
+        watched = call.container if call else self._containers.in_cgroup(process.cgroup)
+        if not watched:
             label = call.label if call else Label()
             return Sender(process.name, process.pid, label, "" if label.id else process.unit)
         is_own = not call or call.is_workload or call.is_start
-        is_owner = is_own and self._containers.owns(one, cpu)
-        return Sender(process.name, process.pid, one.label, is_owner=is_owner)
+        is_owner = is_own and self._containers.owns(watched, cpu)
+        return Sender(process.name, process.pid, watched.label, is_owner=is_owner)
 
     def born(self, cpu: int, parent: int, tid: int, flags: int) -> None:
         process = self._process(parent)
@@ -189,16 +189,16 @@ class Lineage:
                 if call.result:
                     self.ended.append(call)
 
-    def running(self) -> list[Call]:
+    def running(self) -> list[RuntimeCall]:
         calls = dict.fromkeys(process.call for process in self._tasks.values())
         return [call for call in calls if call and call.result]
 
     def judge_starts(self) -> None:
         """A runtime saves a container's state only when its init has been running for a while."""
         for call in list(self._starts):
-            one = call.container or self._containers.called(call.label.id, call.command.root)
-            if one or call.members <= 0:
-                call.starts_on = self._containers.cpus_of(one)
+            watched = call.container or self._containers.called(call.label.id, call.command.root)
+            if watched or call.members <= 0:
+                call.starts_on = self._containers.cpus_of(watched)
                 self._starts.remove(call)
 
     def tidy(self, now: int, is_thorough: bool) -> None:
@@ -212,7 +212,8 @@ class Lineage:
     def _note_runtime(self, now: int, pid: int, process: Process, path: str) -> None:
         is_launcher = launcher.is_launcher(Path(path))
         start = now if is_launcher or process.has_known_past else 0
-        call = process.call = process.call or Call(Command(), start=start, members=1, pids={pid})
+        call = process.call or RuntimeCall(Command(), start=start, members=1, pids={pid})
+        process.call = call
         call.has_launcher |= is_launcher
         if not call.command.verb:
             call.command = self._command_of(pid)
@@ -223,7 +224,7 @@ class Lineage:
         if (call := process.call) and not call.container:
             self._find_container(call, process)
 
-    def _find_container(self, call: Call, process: Process) -> None:
+    def _find_container(self, call: RuntimeCall, process: Process) -> None:
         label, root = call.command.label, call.command.root
         if not call.is_exec or not self._containers.called(label.id, root):
             self._look()
@@ -234,11 +235,11 @@ class Lineage:
         if call.is_start and call.starts_on is None:
             self._starts.add(call)
 
-    def _judge(self, call: Call) -> None:
-        one = call.container
-        if call.is_exec and call.start and one and one.asks_for_a_place and not call.result:
+    def _judge(self, call: RuntimeCall) -> None:
+        watched = call.container
+        if call.is_exec and call.start and watched and watched.asks_for_a_place and not call.result:
             call.result = self._containers.result(
-                one, call.pids, call.start, bool(call.program), call.has_launcher
+                watched, call.pids, call.start, bool(call.program), call.has_launcher
             )
 
     @staticmethod
@@ -266,7 +267,7 @@ class Lineage:
         process = Process(cgroup, task.pid, task.name, _unit(unit))
         container = self._containers.in_cgroup(process.cgroup)
         if container and origin.is_of_exec(task.pid, container.pid):
-            process.call = Call(Command("exec"), container=container)
+            process.call = RuntimeCall(Command("exec"), container=container)
             process.is_command = not task.name.startswith("runc:")
         return process
 

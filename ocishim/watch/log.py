@@ -68,7 +68,7 @@ class Log:
         if self._seconds:
             self._print("intruder", records.rows(are_own=False))
             self._print("own", records.rows(are_own=True))
-            self._print("gaps", [{"time": now, **one} for one in records.histograms()])
+            self._print("gaps", [{"time": now, **record} for record in records.histograms()])
         if watch.lost:
             self._print("lost", [{"time": now, "events": watch.lost}])
         if judged:
@@ -140,11 +140,11 @@ def _line(event: str, record: Record) -> str:
     for key, value in record.items():
         if key == "sender" and value:
             flat["sender"] = value["name"]
-            flat |= {f"sender_{name}": one for name, one in value.items() if name != "name"}
+            flat |= {f"sender_{name}": detail for name, detail in value.items() if name != "name"}
         elif key == "ran":
             flat[key] = "; ".join(map(_part, value))
         elif key == "buckets":
-            flat |= {_bucket(one["up_to"]): one["count"] for one in value}
+            flat |= {_bucket(bucket["up_to"]): bucket["count"] for bucket in value}
         else:
             flat[key] = value
     pairs = [f"{key}={_word(value)}" for key, value in flat.items() if value is not None]

@@ -38,24 +38,24 @@ def _lines(watch: Watch, findings: Findings, dropped: int) -> Iterator[str]:
     containers, isolated = watch.containers, sorted(watch.scope.isolated)
     # Prometheus sees no increase in a series that starts above zero.
     totals = {(cpu, TASK, source): Sum() for cpu in isolated for source in TASK_SOURCES}
-    totals |= {key: one for key, one in watch.ledger.totals.items() if key[1] != OWN}
+    totals |= {key: total for key, total in watch.ledger.totals.items() if key[1] != OWN}
     yield from _family(
         "intrusions_total",
         "Times that something other than its owner got an isolated CPU.",
         "cpu kind source",
-        {key: one.count for key, one in totals.items()},
+        {key: total.count for key, total in totals.items()},
     )
     yield from _family(
         "intrusion_seconds_total",
         "Time that it ran there.",
         "cpu kind source",
-        {key: one.ns / 1e9 for key, one in totals.items()},
+        {key: total.ns / 1e9 for key, total in totals.items()},
     )
     yield from _family(
         "own_seconds_total",
         "Time that the kernel and the runtime spent there for the owner itself.",
         "cpu source",
-        {key[::2]: one.ns / 1e9 for key, one in watch.ledger.totals.items() if key[1] == OWN},
+        {key[::2]: total.ns / 1e9 for key, total in watch.ledger.totals.items() if key[1] == OWN},
     )
     yield from _gaps({cpu: watch.gaps.histograms[cpu] for cpu in isolated})
     yield from _family(
@@ -68,13 +68,13 @@ def _lines(watch: Watch, findings: Findings, dropped: int) -> Iterator[str]:
         "cpu_owner",
         "The container that owns an isolated CPU.",
         f"cpu {_NAMES}",
-        {(cpu, *one.label[:3]): 1 for cpu, one in containers.owners.items()},
+        {(cpu, *owner.label[:3]): 1 for cpu, owner in containers.owners.items()},
     )
     yield from _family(
         "busy_on_shared_cpu",
         "Threads of a container that keep a shared CPU busy.",
         f"cpu name {_NAMES}",
-        Counter((one.task.cpu, one.task.name, *label[:3]) for label, one in watch.busy),
+        Counter((poller.task.cpu, poller.task.name, *label[:3]) for label, poller in watch.busy),
     )
     yield from _family(
         "execs_total",
@@ -98,8 +98,8 @@ def _recent(watch: Watch) -> dict[tuple[object, ...], float]:
     found: Counter[tuple[object, ...]] = Counter()
     for (cpu, who), row in watch.ledger.rows.items():
         if row.last > watch.now - RECENT_NS and who.kind != OWN:
-            one = who.sender
-            sender = (one.name, str(one.label) or one.unit) if one else ("", "")
+            asker = who.sender
+            sender = (asker.name, str(asker.label) or asker.unit) if asker else ("", "")
             cause = (who.unit, who.function, who.reason, *sender)
             found[(cpu, *who[:3], *who.label[:3], *cause)] += row.ns
     gravest = sorted(found, key=lambda key: (key[1] != TASK, -found[key]))[:RECENT]
@@ -110,11 +110,11 @@ def _gaps(histograms: dict[int, Histogram]) -> Iterator[str]:
     yield "# HELP ocishim_gap_seconds Unbroken stretches in which an owner was kept from its CPU.\n"
     yield "# TYPE ocishim_gap_seconds histogram\n"
     bounds = [*(str(ns / 1e9) for ns in BOUNDS_NS), "+Inf"]
-    for cpu, one in histograms.items():
-        for bound, count in zip(bounds, accumulate(one.counts)):
+    for cpu, histogram in histograms.items():
+        for bound, count in zip(bounds, accumulate(histogram.counts)):
             yield f'ocishim_gap_seconds_bucket{{cpu="{cpu}",le="{bound}"}} {count}\n'
-        yield f'ocishim_gap_seconds_sum{{cpu="{cpu}"}} {one.ns / 1e9}\n'
-        yield f'ocishim_gap_seconds_count{{cpu="{cpu}"}} {sum(one.counts)}\n'
+        yield f'ocishim_gap_seconds_sum{{cpu="{cpu}"}} {histogram.ns / 1e9}\n'
+        yield f'ocishim_gap_seconds_count{{cpu="{cpu}"}} {sum(histogram.counts)}\n'
 
 
 def _family(name: str, meaning: str, labels: str, values: Mapping[Any, float]) -> Iterator[str]:

@@ -1,7 +1,5 @@
 """Output that never holds its writer up. What a slow reader has no room for is dropped."""
 
-from __future__ import annotations
-
 import os
 import select
 import threading
@@ -28,18 +26,17 @@ class Output:
     def is_behind(self) -> bool:
         return self._taken > self._written
 
-    def write(self, text: str, *, always: bool = False) -> bool:
-        """Return whether it was taken, which is whole or not at all."""
+    def write(self, text: str, *, always: bool = False) -> None:
+        """It is taken whole or not at all."""
         data = text.encode(errors="backslashreplace")
         with self._changed:
             is_full = self._taken - self._written + len(data) > MOST_BYTES
             if self.is_broken or (is_full and not always):
                 self.dropped += text.count("\n")
-                return False
+                return
             self._texts.append(data)
             self._taken += len(data)
             self._changed.notify_all()
-        return True
 
     def drain(self, is_urgent: Callable[[], bool]) -> None:
         """Wait for the reader; once `is_urgent`, only for a moment."""

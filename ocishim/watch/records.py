@@ -6,12 +6,12 @@ import time
 from typing import Any
 
 from ..cpulist import render
-from ..inventory.shared import OnSharedCpu
+from ..inventory.rivals import OnSharedCpu
 from . import Watch
 from .advice import Advice
 from .gaps import BOUNDS_NS, Gap, Histogram
 from .ledger import Sum, Wait
-from .lineage import Call
+from .lineage import RuntimeCall
 from .who import OWN, Label, Sender, Who
 
 Record = dict[str, Any]
@@ -28,7 +28,7 @@ class Records:
         return {
             "seconds": (watch.now - watch.start) / 1e9,
             "isolated": render(watch.scope.isolated),
-            "owners": [{"cpu": cpu, **_names(one.label)} for cpu, one in owners],
+            "owners": [{"cpu": cpu, **_names(owner.label)} for cpu, owner in owners],
             "intruders": self.rows(are_own=False),
             "own": self.rows(are_own=True),
             "gaps": self.histograms(),
@@ -83,7 +83,7 @@ class Records:
         watch = self._watch
         return [_histogram(cpu, watch.gaps.histograms[cpu]) for cpu in sorted(watch.scope.isolated)]
 
-    def exec(self, call: Call) -> Record:
+    def exec(self, call: RuntimeCall) -> Record:
         return {
             "time": clock(call.start),
             **_names(call.label),
@@ -106,14 +106,14 @@ def clock(ns: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(then)) + f".{int(then % 1 * 1000):03}Z"
 
 
-def _histogram(cpu: int, one: Histogram) -> Record:
-    bounds = [*(ns / 1e9 for ns in BOUNDS_NS), None]
+def _histogram(cpu: int, histogram: Histogram) -> Record:
+    buckets = zip([*(ns / 1e9 for ns in BOUNDS_NS), None], histogram.counts)
     return {
         "cpu": cpu,
-        "count": sum(one.counts),
-        "seconds": one.ns / 1e9,
-        "longest": one.longest / 1e9,
-        "buckets": [{"up_to": bound, "count": count} for bound, count in zip(bounds, one.counts)],
+        "count": sum(histogram.counts),
+        "seconds": histogram.ns / 1e9,
+        "longest": histogram.longest / 1e9,
+        "buckets": [{"up_to": bound, "count": count} for bound, count in buckets],
     }
 
 

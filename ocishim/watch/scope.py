@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..core import runtimes
+from ..core.facts import isolated_by
 from ..cpulist import NO_CPUS, Cpus
 from ..inventory import Inventory
 from ..node import procfs
@@ -36,12 +37,14 @@ class Selection:
     def scope(self) -> Scope:
         node = self.inventory()
         host, sources = node.host, node.sources(node.installed)
-        isolated = self.isolated or NO_CPUS.union(*(source.cpus for source in sources))
+        isolated = self.isolated or isolated_by(sources)
         # With strict-cpu-reservation no pod has a housekeeping CPU. The ordinary ones run on the
         # isolated CPUs that no pod owns, and so must a watch that is one of them.
         if "KUBERNETES_SERVICE_HOST" in os.environ and procfs.mask(0) <= isolated:
             isolated -= procfs.mask(0)
-        paths = (path for one in node.installed for path in (one.path, one.settings.runtime_path))
-        programs = frozenset({*runtimes.OLDEST, "ocishim-*", *(Path(path).name for path in paths)})
-        keys = frozenset((one.path, one.settings.key) for one in node.installed)
-        return Scope(isolated & host.present(), host.present() - isolated, programs, keys)
+        programs = {*runtimes.OLDEST, "ocishim-*"}
+        for launcher in node.installed:
+            programs |= {launcher.path.name, Path(launcher.settings.runtime_path).name}
+        keys = frozenset((launcher.path, launcher.settings.key) for launcher in node.installed)
+        present = host.present()
+        return Scope(isolated & present, present - isolated, frozenset(programs), keys)

@@ -20,7 +20,7 @@ MAX_CLIENTS = 32
 MAX_REQUEST_BYTES = 16 << 10
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Scrape(BaseHTTPRequestHandler):
     timeout = 30
     server: _Server
 
@@ -73,12 +73,12 @@ class _Server(socketserver.ThreadingTCPServer):
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.render, self.token_file = render, token_file
         self._clients: list[socket.socket] = []
-        super().__init__((host, port), _Handler)
+        super().__init__((host, port), _Scrape)
 
     def get_request(self) -> tuple[socket.socket, Any]:
         """The oldest clients make room, so that memory is bounded and a new one is served."""
         client, address = super().get_request()
-        self._clients = [*(one for one in self._clients if one.fileno() >= 0), client]
+        self._clients = [*(other for other in self._clients if other.fileno() >= 0), client]
         if len(self._clients) > MAX_CLIENTS:
             with suppress(OSError):
                 self._clients.pop(0).shutdown(socket.SHUT_RDWR)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from ..cpulist import render
 from ..errors import printable
-from ..inventory.shared import OnSharedCpu
+from ..inventory.rivals import OnSharedCpu
 from ..node.host import Host
 from ..system import cpumap
 from ..system.cpumap import CpuMap
@@ -73,7 +73,7 @@ class Picture:
         return [*table, f"and {more} more; --json gives all" if more else "", *notes]
 
 
-class Table:
+class LiveTable:
     def __init__(self, watch: Watch, out: Output, seconds: float) -> None:
         self._watch, self._out, self._seconds = watch, out, seconds
         self._advice = Advice(watch)

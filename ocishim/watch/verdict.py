@@ -10,7 +10,7 @@ UNSEEN = (
 )
 
 
-class Run(NamedTuple):
+class Observed(NamedTuple):
     longest_ns: int
     hangs: int
     lost: int
@@ -23,16 +23,16 @@ class Verdict(NamedTuple):
     reason: str
 
 
-def judge(run: Run, max_gap_ns: int) -> Verdict:
+def judge(seen: Observed, max_gap_ns: int) -> Verdict:
     """What was seen stands, whatever else was missed."""
-    if run.longest_ns > max_gap_ns:
+    if seen.longest_ns > max_gap_ns:
         return Verdict(FAIL, "a gap was longer than the limit")
-    if run.hangs:
+    if seen.hangs:
         return Verdict(FAIL, "a task hung")
-    if run.lost:
-        return Verdict(NONE, f"{run.lost} events were lost")
-    if not run.is_whole:
+    if seen.lost:
+        return Verdict(NONE, f"{seen.lost} events were lost")
+    if not seen.is_whole:
         return Verdict(NONE, "a signal ended the run early")
-    if not run.has_owner:
+    if not seen.has_owner:
         return Verdict(NONE, "no container that owns an isolated CPU ran on it")
     return Verdict(PASS, "no gap was longer than the limit, and no task hung")

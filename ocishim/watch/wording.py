@@ -6,7 +6,7 @@ from . import tick
 from .who import IDLE, OTHERS, OWN, Sender, Who
 
 MSR_READS = ("rdmsr", "__rdmsr_on_cpu", "__rdmsr_safe_on_cpu", "__rdmsr_safe_regs_on_cpu")
-_DEEDS = {
+_REQUESTS = {
     **dict.fromkeys(MSR_READS, "read an MSR of this CPU"),
     "refresh_vm_stats": "read or wrote /proc/sys/vm/stat_refresh",
     "vmstat_update": "had this CPU's memory statistics summed up",
@@ -23,7 +23,7 @@ _DEEDS = {
     "hrtimer_wakeup": "slept with a timeout",
 }
 # No task asks for these.
-_CHORES = {
+_PERIODIC = {
     "mce_timer_fn": "The kernel polled this CPU for corrected hardware errors.",
     "watchdog_timer_fn": "The lockup watchdog checked this CPU.",
 }
@@ -46,19 +46,19 @@ def cause(who: Who, sender: Sender | None, *, sees_calls: bool, sees_names: bool
         return ""
     if who.function in tick.FUNCTIONS:
         return _of_tick(who, sender)
-    if who.function in _CHORES:
-        return _CHORES[who.function]
-    deed = _DEEDS.get(who.function, f"asked for {who.function or 'it'}")
+    if who.function in _PERIODIC:
+        return _PERIODIC[who.function]
+    request = _REQUESTS.get(who.function, f"asked for {who.function or 'it'}")
     if who.kind == OWN and who.function == "net_rx_action":
-        deed = "sent packets, which the kernel delivers on the sender's CPU"
+        request = "sent packets, which the kernel delivers on the sender's CPU"
     if who.kind == OWN and who.function in ("sched_ttwu_pending", "scheduler_ipi", ""):
-        deed = "slept, and was woken"
+        request = "slept, and was woken"
     if sender:
-        return f"{subject(sender)} {deed}."
+        return f"{subject(sender)} {request}."
     if not sees_names:
         return "The kernel hides its functions' names: see CAP_SYSLOG and kernel.kptr_restrict."
     if who.source == "ipi" and not sees_calls:
-        start = f"Something {deed}" if who.function else "Another CPU sent it"
+        start = f"Something {request}" if who.function else "Another CPU sent it"
         return f"{start}. The sender is unknown: only Linux 6.5 and later tell it."
     if who.source == "device":
         return "A device raised it."
@@ -79,8 +79,8 @@ def _of_tick(who: Who, sender: Sender | None) -> str:
     if not who.reason:
         return "The tick runs, and the kernel has not yet said why."
     if sender and sender.work:
-        deed = _DEEDS.get(sender.work, f"asked for {sender.work}")
-        return f"{subject(sender)} {deed}, and the tick runs while a worker does that."
+        request = _REQUESTS.get(sender.work, f"asked for {sender.work}")
+        return f"{subject(sender)} {request}, and the tick runs while a worker does that."
     if sender and who.reason == tick.SCHED:
         return f"{subject(sender)} gave this CPU a second task to run, so the tick runs."
     because = f"The tick runs because {_TICK_REASONS[who.reason]}."

@@ -9,7 +9,7 @@ import pytest
 from ocishim import cpulist
 
 from ..conftest import require
-from ..support import auto, busy, lives, workloads
+from ..support import auto, busy, generated_updates, workloads
 from ..support.guest import Guest
 from ..support.parts import MAIN_RUNTIMES, RUNTIMES, WORKLOADS
 
@@ -39,10 +39,10 @@ def mode(request):
 def assert_shared_probes_answer(guest, bed, runtime, offer, *, own, housekeeping):
     """With a real-time loop on each of its own CPUs. The runtimes share OCISHIM_PROBES."""
     count = math.ceil(PROBES / len(MAIN_RUNTIMES))
-    scene = busy.shared_probes_beside_loops
-    masks, touched, workload = guest.run(scene, bed, runtime, own, offer, count, seconds=600)
-    assert (masks, workload) == ([offer[1]] * count, own)
-    assert set() < touched <= housekeeping
+    trial = busy.shared_probes_beside_loops
+    seen = guest.run(trial, bed, runtime, own, offer, count, seconds=600)
+    assert (seen.masks, seen.workload) == ([offer[1]] * count, own)
+    assert set() < seen.touched <= housekeeping
 
 
 def assert_testpmd_polls_as_it_does_bare(guest, bed, runtime, cores, offer):
@@ -58,14 +58,16 @@ def assert_testpmd_polls_as_it_does_bare(guest, bed, runtime, cores, offer):
     assert set() < touched <= {0, 1, 2, 3}
 
 
-def assert_lives_as_bare(guest, bed, runtime, offer, choice):
+def assert_updates_as_bare(guest, bed, runtime, offer, choice):
     lists, shared = ["4-5", "5-7", "4-5", "4,6", "1,4", "2-5", "0-1,4-5"], 0
     least = int(os.environ.get("OCISHIM_SEEDS", "1"))
     for seed in range(1, least + 4):
         if shared and seed > least:  # With some seeds it never has only isolated CPUs.
             break
         args = (bed, runtime, seed, offer[1], lists)
-        found, count = guest.run(lives.differences, *args, rounds=4, choice=choice, seconds=400)
+        found, count = guest.run(
+            generated_updates.differences, *args, rounds=4, choice=choice, seconds=400
+        )
         assert not found, "\n".join([f"seed {seed}", *found])
         shared += count
     assert shared
@@ -73,7 +75,7 @@ def assert_lives_as_bare(guest, bed, runtime, offer, choice):
 
 def assert_runs_as_bare_under_auto(guest, bed, runtime, image, offer):
     require(WORKLOADS)
-    bare, ours = guest.run(auto.life, bed, runtime, image, PROBES, seconds=900 + 30 * PROBES)
+    bare, ours = guest.run(auto.run_image, bed, runtime, image, PROBES, seconds=900 + 30 * PROBES)
     print(f"its threads: {ours.masks}; {len(ours.probes)} probes touched {sorted(ours.touched)}")
     assert (ours.pollers, ours.masks) == (bare.pollers, bare.masks)
     assert ours.probes == [offer] * PROBES

@@ -8,7 +8,7 @@ import pytest
 from ocishim import __version__
 
 from ..conftest import require
-from ..support import arm64, busy, images, machines, scenes
+from ..support import arm64, busy, execs, images, machines
 from ..support.guest import Guest
 from ..support.parts import CHECKOUT, LONG_PARTS
 
@@ -37,14 +37,14 @@ def guest(bed, image):
 @pytest.mark.parametrize(("mode", "mask"), [("definitive", "2"), ("temporary", "2-3")])
 def test_an_exec_touches_only_its_cpu(guest, mode, mask):
     """With this runc, `temporary` takes the gate."""
-    seen = guest.run(scenes.traced_execs, guest.bed, "old-runc", "2-3", mode, options=arm64.OFFER)
+    seen = guest.run(execs.traced_execs, guest.bed, "old-runc", "2-3", mode, options=arm64.OFFER)
     assert (seen.masks, seen.cpus - {0, 1}, seen.log) == ({mask}, {2}, [])
 
 
 def test_shared_probes_answer_beside_loops(guest):
     args = (guest.bed, "old-runc", "2-3", arm64.OFFER)
-    masks, touched, workload = guest.run(busy.shared_probes_beside_loops, *args, 3)
-    assert (masks, workload, touched <= {0, 1}) == (["1"] * 3, "2-3", True)
+    seen = guest.run(busy.shared_probes_beside_loops, *args, 3)
+    assert (seen.masks, seen.workload, seen.touched <= {0, 1}) == (["1"] * 3, "2-3", True)
     assert guest.run(busy.verify_beside_loops, *args)["verdict"] == "pass"
 
 

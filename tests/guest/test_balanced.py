@@ -3,7 +3,8 @@
 import pytest
 
 from ..support import busy, machines
-from ..support.scenes import traced_execs
+from ..support.execs import traced_execs
+from ..support.parts import Seen
 from .conftest import booted, modes_in_turn
 
 pytestmark = pytest.mark.long
@@ -34,17 +35,18 @@ def test_an_isolated_partition(guest, bed, runtime, mode):
 
 @pytest.mark.parametrize(("name", "cpus", "mask"), [("sidecar", "0-1", "0-1"), (None, None, "0-3")])
 def test_a_sidecar_and_a_pause_container_start_clean(guest, bed, runtime, name, cpus, mask):
-    touched, init = guest.run(busy.cpus_touched_by_starts, bed, runtime, name, cpus)
-    assert touched & {4, 5, 6, 7} == set()
-    assert init == ("0" if runtime == "old-runc" else mask)  # That passes its caller's mask on.
+    seen = guest.run(busy.cpus_touched_by_starts, bed, runtime, name, cpus)
+    assert seen.touched & {4, 5, 6, 7} == set()
+    assert seen.init_mask == ("0" if runtime == "old-runc" else mask)  # That passes its own on.
 
 
 @pytest.mark.parametrize("runtime", ["new-runc"], indirect=True)
 def test_bare_runc_does_not(guest, bed, runtime):
-    touched, _ = guest.run(busy.cpus_touched_by_starts, bed, runtime, "sidecar", "0-1", bare=True)
-    assert touched - {0, 1}
+    seen = guest.run(busy.cpus_touched_by_starts, bed, runtime, "sidecar", "0-1", bare=True)
+    assert seen.touched - {0, 1}
 
 
 @pytest.mark.parametrize("runtime", ["new-runc"], indirect=True)
 def test_a_create_that_fails_leaves_no_cgroup(guest, bed, runtime):
-    assert guest.run(busy.cgroup_after_a_create_that_fails_early, bed) == (1, False)
+    seen = guest.run(busy.cgroup_after_a_create_that_fails_early, bed)
+    assert seen == Seen(status=1, has_cgroup=False)

@@ -6,8 +6,8 @@ conda-forge builds crun without systemd and eBPF, which these callers need. Debi
 import pytest
 
 from ..conftest import require
-from ..support import busy, engines, machines, sharers
-from ..support.parts import RUNTIMES
+from ..support import busy, engines, machines, shared_cpus
+from ..support.parts import RUNTIMES, Seen
 from .conftest import assert_first_probes_move, booted, in_turn
 
 pytestmark = pytest.mark.long
@@ -65,11 +65,11 @@ def assert_shared_cpus_last(guest, bed, runtime):
     """Through updates, and a `systemctl daemon-reload` after each."""
     layout = "namespace" if runtime == "old-runc" else "privileged"
     args = (bed, runtime, OFFER, layout, ["2-3", "0,2", "3"])
-    seen = guest.run(sharers.through_updates, *args, with_systemd=True)
+    seen = guest.run(shared_cpus.through_updates, *args, with_systemd=True)
     assert seen == [("1-3", {"2-3"}, "2-3"), ("0,2", {"0,2"}, "0,2"), ("1,3", {"3"}, "3")]
-    scene = busy.masks_through_updates
-    seen, log = guest.run(scene, bed, runtime, OFFER, ["2-3", "3"], with_systemd=True)
-    assert (seen, log) == ([("2-3", "1", "1"), ("3", "1", "1")], [])
+    trial = busy.masks_through_updates
+    seen = guest.run(trial, bed, runtime, OFFER, ["2-3", "3"], with_systemd=True)
+    assert seen == [Seen(init="2-3", execs={"1"}), Seen(init="3", execs={"1"})]
 
 
 @pytest.mark.parametrize("runtime", ["old-runc", "new-runc", "unstable-crun"], indirect=True)
@@ -81,8 +81,8 @@ def test_shared_cpus_with_the_systemd_driver(guest, bed, runtime):
 @pytest.mark.parametrize("bare", [False, True])
 def test_a_sidecar_starts_clean_with_the_systemd_driver(guest, bed, runtime, bare):
     args = (bed, runtime, "sidecar", "0", ONE_HOUSEKEEPING)
-    touched, init = guest.run(busy.cpus_touched_by_starts, *args, bare=bare, with_systemd=True)
-    assert (touched != {0}, init) == (bare, "0")
+    seen = guest.run(busy.cpus_touched_by_starts, *args, bare=bare, with_systemd=True)
+    assert (seen.touched != {0}, seen.init_mask) == (bare, "0")
 
 
 @pytest.mark.parametrize(
@@ -92,15 +92,16 @@ def test_a_sidecar_starts_clean_with_the_systemd_driver(guest, bed, runtime, bar
 )
 def test_a_deadline_task_runs_as_it_does_bare(guest, bed, runtime, where, status):
     """Bare crun creates such a container, but sets an exec's policy before that has left CPU 0."""
-    (bare, ours), reason = guest.run(sharers.with_a_deadline_policy, bed, runtime, OFFER, where)
-    assert (ours, bare[0], "SCHED_DEADLINE" in reason) == (bare, status, True)
+    seen = guest.run(shared_cpus.with_a_deadline_policy, bed, runtime, OFFER, where)
+    assert (seen.ours, seen.bare.status) == (seen.bare, status)
+    assert "SCHED_DEADLINE" in seen.record
 
 
 @pytest.mark.parametrize("runtime", ["new-runc"], indirect=True)
 def test_a_cpuset_that_systemd_would_not_know_of_is_not_widened(guest, bed, runtime):
-    before, finding, after = guest.run(sharers.while_systemctl_fails, bed, runtime, OFFER)
-    assert (before, after) == (("2-3", {"2-3"}, "2-3"), ("1-3", {"2-3"}, "2-3"))
-    assert "systemctl could not" in finding["problem"]
+    seen = guest.run(shared_cpus.while_systemctl_fails, bed, runtime, OFFER)
+    assert (seen.before, seen.after) == (("2-3", {"2-3"}, "2-3"), ("1-3", {"2-3"}, "2-3"))
+    assert "systemctl could not" in seen.finding["problem"]
 
 
 @pytest.mark.parametrize("runtime", ["new-runc", "unstable-crun"], indirect=True)
@@ -109,7 +110,7 @@ def test_first_probes_under_auto_with_the_systemd_driver(guest, bed, runtime):
 
 
 def test_a_kernel_without_rt_group_sched_does_not_throttle(guest):
-    assert guest.run(sharers.relief_with_the_default_sysctl, 3) == "the fair server"
+    assert guest.run(shared_cpus.rt_limit_with_the_default_sysctl, 3) == "the fair server"
 
 
 @pytest.mark.parametrize("runtime", ["new-runc"], indirect=True)

@@ -6,18 +6,18 @@ from itertools import product
 
 import pytest
 
-from ..support import busy, lives, machines, scenes, sharers
+from ..support import busy, execs, generated_updates, machines, shared_cpus
 from ..support.bed import LAYOUTS, ocishim
-from ..support.differential import differences
-from ..support.parts import MAIN_RUNTIMES
-from ..support.scenes import traced_execs
+from ..support.execs import traced_execs
+from ..support.generated_execs import differences
+from ..support.parts import MAIN_RUNTIMES, Seen
 from .conftest import (
     assert_first_probes_move,
-    assert_lives_as_bare,
     assert_nests_as_bare_under_auto,
     assert_runs_as_bare_under_auto,
     assert_shared_probes_answer,
     assert_testpmd_polls_as_it_does_bare,
+    assert_updates_as_bare,
     booted,
     cores_in_turn,
     in_turn,
@@ -60,7 +60,7 @@ def assert_no_difference(guest, bed, runtime, seeds):
 class EveryKernel:
     @pytest.fixture(scope="class")
     def guest(self, bed):
-        bed.launcher("crun", *OFFER, *lives.killing_python(bed))
+        bed.launcher("crun", *OFFER, *generated_updates.killing_python(bed))
         with booted(self.machine, bed, FROM_ISOLCPUS, OFFER) as guest:
             yield guest
 
@@ -69,7 +69,7 @@ class EveryKernel:
         assert (seen.masks, seen.cpus - HOUSEKEEPING) == ({"4-7"}, {7})
 
     def test_a_callers_affinity_on_old_runc(self, guest, bed):
-        assert guest.run(scenes.masks_of_a_callers_affinity, bed) == ["6", "5-6"]
+        assert guest.run(execs.masks_of_a_callers_affinity, bed) == ["6", "5-6"]
 
 
 class TestOldKernelV1(EveryKernel):
@@ -86,7 +86,7 @@ class TestOldKernelV1(EveryKernel):
 
     @in_turn("choice", ["shared"], ["auto"], runtimes=["old-runc", "crun"])
     def test_generated_creates_and_updates(self, guest, bed, runtime, choice):
-        assert_lives_as_bare(guest, bed, runtime, OFFER, choice)
+        assert_updates_as_bare(guest, bed, runtime, OFFER, choice)
 
     @pytest.mark.parametrize(
         ("runtime", "image"),
@@ -107,24 +107,24 @@ class TestOldKernelV1(EveryKernel):
 
     @pytest.mark.parametrize("runtime", ["crun"], indirect=True)
     def test_a_first_probe_that_is_killed_before_the_masks_are_put_back(self, guest, bed, runtime):
-        args = (bed, runtime, OFFER[1], "4-5", [lives.AFTER_THE_WIDENING])
-        assert guest.run(lives.harm_by_killed_probes, *args) == ([], 1)
+        args = (bed, runtime, OFFER[1], "4-5", [generated_updates.AFTER_THE_WIDENING])
+        assert guest.run(generated_updates.harm_by_killed_probes, *args) == ([], 1)
 
     @pytest.mark.parametrize("runtime", ["crun"], indirect=True)
     def test_an_exec_takes_back_what_anothers_write_gave_the_workload(self, guest, bed, runtime):
         """As does that of a runtime which was killed, and got that far after its update's end."""
-        before, after = guest.run(sharers.after_a_late_write, bed, runtime, OFFER, "0-1,5-6")
-        assert (before[2], after) == ("0-1,5-6", ("0-1,5-6", {"5-6"}, "5-6"))
+        seen = guest.run(shared_cpus.after_a_late_write, bed, runtime, OFFER, "0-1,5-6")
+        assert (seen.before.init_mask, seen.after) == ("0-1,5-6", ("0-1,5-6", {"5-6"}, "5-6"))
 
     @pytest.mark.parametrize("runtime", ["crun"], indirect=True)
     def test_uninstall_costs_no_thread_its_pin(self, guest, bed, runtime):
-        result = guest.run(sharers.after_uninstall, bed, runtime, OFFER)
+        result = guest.run(shared_cpus.after_uninstall, bed, runtime, OFFER)
         assert result == [("4-5", {"4-5"}, "5")] * 2
 
     def test_explain_knows_that_a_confined_caller_leaves_its_cpuset(self, guest, bed, runtime):
-        plan, cpuset, mask = guest.run(scenes.plan_and_exec_of_a_confined_caller, bed, runtime)
-        assert (plan["leaves_cpuset"], cpuset) == (True, "/")
-        assert plan["initial"] == plan["final"] == mask == "4"
+        seen = guest.run(execs.plan_and_exec_of_a_confined_caller, bed, runtime)
+        assert (seen.plan["leaves_cpuset"], seen.runtimes_cpuset) == (True, "/")
+        assert seen.plan["initial"] == seen.plan["final"] == seen.mask == "4"
 
 
 @pytest.mark.long
@@ -143,25 +143,27 @@ class TestOldKernelV2(EveryKernel):
     @pytest.mark.parametrize("lists", [["4-5"], ["2,4", "4-5"]], ids=["create", "update"])
     def test_a_kill_before_the_masks_are_put_back(self, guest, bed, runtime, lists):
         """This kernel resets them as the cpuset gets wider."""
-        args = (bed, runtime, OFFER[1], lists, [lives.AFTER_THE_WIDENING])
-        assert guest.run(lives.harm_by_kills, *args) == ([], 1)
+        args = (bed, runtime, OFFER[1], lists, [generated_updates.AFTER_THE_WIDENING])
+        assert guest.run(generated_updates.harm_by_kills, *args) == ([], 1)
 
     @pytest.mark.parametrize("runtime", ["crun"], indirect=True)
     def test_a_storm_of_updates_with_kills(self, guest, bed, runtime):
         rounds = 12 * int(os.environ.get("OCISHIM_SEEDS", "1"))
         args = (bed, runtime, OFFER[1], ["4-5", "5-7"], rounds)
-        assert guest.run(lives.harm_by_a_storm, *args, seconds=30 * rounds) == []
+        assert guest.run(generated_updates.harm_by_a_storm, *args, seconds=30 * rounds) == []
 
     @in_turn("when", ["create"], ["update"], ["afterwards"])
     def test_a_partition_takes_no_shared_cpu(self, guest, bed, runtime, when):
-        state, of_node, finding = guest.run(sharers.in_a_partition, bed, runtime, OFFER, when)
-        assert (state, of_node) == (("6-7", {"6-7"}, "6-7", "isolated"), "0-5")
-        assert "the cpuset is exclusive" in finding["problem"]
+        seen = guest.run(shared_cpus.in_a_partition, bed, runtime, OFFER, when)
+        assert seen.cpus == ("6-7", {"6-7"}, "6-7")
+        assert (seen.partition, seen.nodes_cpus) == ("isolated", "0-5")
+        assert "the cpuset is exclusive" in seen.finding["problem"]
 
     @pytest.mark.parametrize("runtime", ["crun"], indirect=True)
     def test_a_shared_cpu_that_goes_offline_and_returns_is_reported(self, guest, bed, runtime):
-        before, finding, fixed = guest.run(sharers.across_hotplug, bed, runtime, OFFER)
-        assert (before, "offline" in finding["consequence"], fixed) == ("0-1,4-5", True, "4-5")
+        seen = guest.run(shared_cpus.across_hotplug, bed, runtime, OFFER)
+        assert (seen.mask, seen.fixed_mask) == ("0-1,4-5", "4-5")
+        assert "offline" in seen.finding["consequence"]
 
     @pytest.mark.parametrize(
         ("runtime", "controllers", "depth", "cpu"),
@@ -174,8 +176,8 @@ class TestOldKernelV2(EveryKernel):
         indirect=["runtime"],
     )
     def test_a_container_that_nests_cgroups(self, guest, bed, runtime, controllers, depth, cpu):
-        result = guest.run(scenes.masks_when_nested, bed, runtime, controllers, depth)
-        assert result == ({str(cpu)}, [cpu], [])
+        result = guest.run(execs.masks_when_nested, bed, runtime, controllers, depth)
+        assert result == Seen(masks={str(cpu)}, explained=[cpu], log=[])
 
 
 @pytest.mark.long
@@ -222,19 +224,24 @@ class TestNewKernel(EveryKernel):
 
     @in_turn("controllers", ["+cpuset"], ["+cpuset +memory"])
     def test_a_container_that_nests_cgroups(self, guest, bed, runtime, controllers):
-        assert guest.run(scenes.masks_when_nested, bed, runtime, controllers, 1) == ({"6"}, [6], [])
+        seen = guest.run(execs.masks_when_nested, bed, runtime, controllers, 1)
+        assert seen == Seen(masks={"6"}, explained=[6], log=[])
 
     @pytest.mark.parametrize("runtime", ["old-runc", "new-runc"], indirect=True)
     def test_runc_follows_an_init_that_has_left_its_cgroup(self, guest, bed, runtime):
-        assert guest.run(scenes.masks_when_init_has_left, bed, runtime) == ({"6"}, [6])
+        seen = guest.run(execs.masks_when_init_has_left, bed, runtime)
+        assert seen == Seen(masks={"6"}, explained=[6])
+
+    def test_the_gate_leaves_runc_in_its_callers_cgroup(self, guest, bed):
+        assert guest.run(execs.cgroup_of_a_gated_runc, bed) == "outer/inner"
 
     def test_no_wait_where_fanotify_is_switched_off(self, guest, bed):
-        mask, unplaced, naps = guest.run(scenes.exec_with_no_fanotify_group, bed)
-        assert (mask, naps) == ("4", 0)
-        assert (unplaced["count"], "fanotify" in unplaced["reason"]) == (1, True)
+        seen = guest.run(execs.exec_with_no_fanotify_group, bed)
+        assert (seen.mask, seen.sleeps) == ("4", 0)
+        assert (seen.record["count"], "fanotify" in seen.record["reason"]) == (1, True)
 
     def test_gates_wait_for_a_fanotify_group(self, guest, bed):
-        assert guest.run(scenes.masks_with_one_fanotify_group, bed) == {"4-7"}
+        assert guest.run(execs.masks_with_one_fanotify_group, bed) == {"4-7"}
 
     def test_doctor_on_a_real_node(self, guest, bed):
         result = guest.run(ocishim, "doctor", "--json", "--launcher", bed.launcher("old-runc"))
@@ -247,8 +254,8 @@ class TestNewKernel(EveryKernel):
         assert_no_difference(guest, bed, runtime, seeds=2)
 
     def test_shared_cpus_outlast_updates(self, guest, bed, runtime):
-        seen, log = guest.run(busy.masks_through_updates, bed, runtime, OFFER, ["4-5", "5-7"])
-        assert (seen, log) == ([("4-5", "0-1", "0-1"), ("5-7", "0-1", "0-1")], [])
+        seen = guest.run(busy.masks_through_updates, bed, runtime, OFFER, ["4-5", "5-7"])
+        assert seen == [Seen(init="4-5", execs={"0-1"}), Seen(init="5-7", execs={"0-1"})]
 
     @cores_in_turn
     def test_testpmd(self, guest, bed, runtime, cores):
@@ -256,12 +263,14 @@ class TestNewKernel(EveryKernel):
 
     @in_turn("layout", *([layout] for layout in LAYOUTS))
     def test_a_shared_container_sees_its_own_cpus(self, guest, bed, runtime, layout):
-        seen = guest.run(sharers.through_updates, bed, runtime, OFFER, layout, [None, "4-5", "5-7"])
+        seen = guest.run(
+            shared_cpus.through_updates, bed, runtime, OFFER, layout, [None, "4-5", "5-7"]
+        )
         assert seen[1:] == [("0-1,4-5", {"4-5"}, "4-5"), ("0-1,5-7", {"5-7"}, "5-7")]
 
     @in_turn("choice", ["shared"], ["auto"], runtimes=["new-runc", "crun"])
     def test_generated_creates_and_updates(self, guest, bed, runtime, choice):
-        assert_lives_as_bare(guest, bed, runtime, OFFER, choice)
+        assert_updates_as_bare(guest, bed, runtime, OFFER, choice)
 
     @pytest.mark.parametrize(
         ("runtime", "image"),
@@ -282,18 +291,18 @@ class TestNewKernel(EveryKernel):
 
     @pytest.mark.parametrize("runtime", ["crun"], indirect=True)
     def test_a_thread_that_is_pinned_to_the_only_cpu_keeps_its_pin(self, guest, bed, runtime):
-        masks = guest.run(sharers.pinned_and_unpinned, bed, runtime, OFFER, "4", "1,4")
-        assert masks == ("4", "1,4")
+        masks = guest.run(shared_cpus.pinned_and_unpinned, bed, runtime, OFFER, "4", "1,4")
+        assert masks == Seen(pinned="4", unpinned="1,4")
 
     def test_doctor_sees_a_command_whose_cpu_an_update_took(self, guest, bed):
-        mask, findings = guest.run(busy.findings_after_an_update_takes_an_execs_cpu, bed)
-        assert (mask, "exec-roams" in findings) == ("5-7", True)
+        seen = guest.run(busy.findings_after_an_update_takes_an_execs_cpu, bed)
+        assert (seen.mask, "exec-roams" in seen.findings) == ("5-7", True)
 
     @pytest.mark.parametrize("runtime", ["crun"], indirect=True)
     def test_idle_beside_the_fair_server_and_without_it(self, guest, bed, runtime):
-        scene = busy.idle_probe_beside_loops_everywhere
-        assert guest.run(scene, bed, runtime, "7", starve=False)[0] == 0
-        assert guest.run(scene, bed, runtime, "7", starve=True)[0] == 255
+        trial = busy.idle_probe_beside_loops_everywhere
+        assert guest.run(trial, bed, runtime, "7", starve=False).status == 0
+        assert guest.run(trial, bed, runtime, "7", starve=True).status == 255
 
     @pytest.mark.parametrize("runtime", ["crun"], indirect=True)
     def test_idle_prefers_a_quiet_core(self, guest, bed, runtime):
@@ -307,4 +316,4 @@ class TestNewKernel(EveryKernel):
 
     @pytest.mark.parametrize("runtime", ["new-runc"], indirect=True)
     def test_an_offline_cpu(self, guest, bed, runtime):
-        assert guest.run(scenes.masks_around_hotplug, bed, runtime) == [{"4"}, {"5"}]
+        assert guest.run(execs.masks_around_hotplug, bed, runtime) == [{"4"}, {"5"}]

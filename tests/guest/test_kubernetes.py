@@ -44,7 +44,7 @@ def node(bed, first_release, second_release):
             if errors:  # Each later step would wait in vain.
                 pytest.fail(f"the node is in no known state since {errors[0]}", pytrace=False)
             try:
-                seconds = 2 * cluster.PATIENCE + 20 * PROBES
+                seconds = 2 * cluster.LOCK_SECONDS + 20 * PROBES
                 return guest.run(function, *args, seconds=seconds, **options)
             except RuntimeError:
                 errors.append(function.__name__)

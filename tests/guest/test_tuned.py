@@ -57,10 +57,11 @@ def test_stopping_tuned_puts_every_value_back(seen):
 
 
 def test_watch_counts_no_device_and_no_unbound_work_afterwards(seen):
-    (before, _), (after, report) = seen["counts"]
+    (before, first), (after, second) = seen["counts"]
     print(f"untuned: {dict(before)}\nwith the profile: {dict(after)}")
     assert before["device"] > 20 and after["device"] < 5
-    assert not any(row["name"].startswith("kworker/u") for row in report["intruders"])
+    names = [{row["name"][:9] for row in report["intruders"]} for report in (first, second)]
+    assert ["kworker/u" in each for each in names] == [True, False], names
 
 
 def test_without_tuned_each_finding_has_a_command_that_works(seen):

@@ -98,8 +98,8 @@ def test_a_second_tracer_sees_nothing_of_it(guest, bed):
 
 
 def test_the_deb(guest, bed, packages):
-    scene = intruders.life_of_the_package
-    masks, metrics, left, afterwards = guest.run(scene, bed, packages["deb"], seconds=600)
+    trial = intruders.life_of_the_package
+    masks, metrics, left, afterwards = guest.run(trial, bed, packages["deb"], seconds=600)
     assert (masks, left, afterwards) == (["2", "2"], [], "")
     assert 'ocishim_cpu_owner{cpu="2"' in metrics
     assert 'id="promise"' in metrics and 'id="launcher-' not in metrics

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ..support import lives
+from ..support import generated_updates
 from ..support.bed import (
     await_busy,
     make_realtime,
@@ -116,7 +116,9 @@ def test_two_updates_leave_one_of_their_lists(bed, runtime, tmp_path):
     indirect=["runtime"],
 )
 def test_a_kill_at_each_step_of_the_first_probe(bed, runtime, whom):
-    found, kills = lives.harm_by_killed_probes(bed, runtime, "1", "0", range(1, 200), whom)
+    found, kills = generated_updates.harm_by_killed_probes(
+        bed, runtime, "1", "0", range(1, 200), whom
+    )
     assert (found, kills > 20) == ([], True)
 
 

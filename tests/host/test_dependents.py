@@ -90,9 +90,9 @@ def test_the_installer_waits_for_a_finished_pod(start):
     containerd.finish("job")
     steps = f"""
 import pathlib, unittest.mock as mock
-from ocishim.kubernetes.steps import Orders, Steps
-orders = Orders(pathlib.Path("{LAUNCHER}"), print, bool, "", None, False, False, 0)
-Steps(orders, mock.Mock(), mock.Mock(), print).remove()"""
+from ocishim.kubernetes.steps import Values, Steps
+values = Values(pathlib.Path("{LAUNCHER}"), print, bool, "", None, False, False, 0)
+Steps(values, mock.Mock(), mock.Mock()).remove()"""
     assert (
         "1 pod(s): telco/job"
         in run(PYTHON, "-c", steps, cwd=CHECKOUT, check=False, text=True).stderr

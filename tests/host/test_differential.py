@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from ..support import lives
-from ..support.differential import differences
+from ..support import generated_updates
+from ..support.generated_execs import differences
 from ..support.parts import RUNTIMES
 
 
@@ -24,7 +24,9 @@ def test_generated_execs(bed, runtime):
 def test_generated_creates_and_updates(bed, runtime, choice):
     shared, lists = 0, ["0", "0", "0-1", "1"]
     for seed in range(int(os.environ.get("OCISHIM_SEEDS", "10"))):
-        found, count = lives.differences(bed, runtime, seed, "1", lists, rounds=4, choice=choice)
+        found, count = generated_updates.differences(
+            bed, runtime, seed, "1", lists, rounds=4, choice=choice
+        )
         assert not found, "\n".join([f"seed {seed}", *found])
         shared += count
     assert shared >= 5
@@ -38,5 +40,5 @@ def test_generated_creates_and_updates(bed, runtime, choice):
 )
 def test_a_kill_at_each_step(bed, runtime, lists):
     """Of the `create` for one list, and of the `update` for two."""
-    found, kills = lives.harm_by_kills(bed, runtime, "1", lists, steps=range(1, 200))
+    found, kills = generated_updates.harm_by_kills(bed, runtime, "1", lists, steps=range(1, 200))
     assert (found, kills > 8) == ([], True)

@@ -75,8 +75,7 @@ def reasons(node):
 def test_pools_get_their_own_offers_and_take_turns(fleet, chart):
     nodes = [fleet.add("a1", left="yes"), fleet.add("a2", left="yes"), fleet.add("b1", right="yes")]
     plain, outside = fleet.add("plain", plain="yes"), fleet.add("outside")
-    # No node asks a second time within the test, unless another wakes it.
-    chart(pools=[*POOLS, {"name": "plain", "nodeSelector": {"plain": "yes"}}], checkSeconds=600)
+    chart(pools=[*POOLS, {"name": "plain", "nodeSelector": {"plain": "yes"}}])
     fleet.await_states(a1="Ready", a2="Ready", b1="Ready", plain="NotIsolated")
     assert [node.offer() for node in nodes] == ["", "", "1"]  # `auto` keeps a node's only CPU.
     assert [line.split()[1] for line in fleet.restarts()] == ["begins", "ends"] * 3

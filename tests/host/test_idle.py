@@ -7,7 +7,8 @@ import time
 
 import pytest
 
-from ..support.bed import in_pod, ocishim, polling
+from ..support.bed import in_pod, ocishim, polling, run
+from ..support.parts import RUNTIMES
 
 pytestmark = pytest.mark.alone
 BOTH = ("--isolated", "0-1")
@@ -135,4 +136,5 @@ def test_list(pod):
     assert "telco/ran/log" in du.findings()["container-unprotected"]["problem"]
     # runc's own `list` is still there for programs.
     assert du.id in ocishim("--root", du.root, "list", "-q").stdout.split()
-    assert ocishim("list", "--format", "json").stdout.strip()[:1] in "[n"
+    own = run(RUNTIMES["old-runc"], "list", "--format", "json", text=True).stdout
+    assert ocishim("list", "--format", "json").stdout == own != ""

@@ -13,7 +13,7 @@ import pytest
 from pyroute2 import IPRoute
 
 from ..support.bed import mask_of, process_spec, run
-from ..support.portrait import PORTRAIT, without_noise
+from ..support.process_state import SHOW_PROCESS, without_noise
 from ..support.terminal import LINGER, on_terminal, through_console_socket
 
 BOTH = [
@@ -98,7 +98,7 @@ def assert_same(box, *args, **options):
 
 def test_every_flag_and_spelling(box, runtime):
     def status(flags):
-        return assert_same(box, "exec", *shlex.split(flags), box.id, *PORTRAIT).returncode
+        return assert_same(box, "exec", *shlex.split(flags), box.id, *SHOW_PROCESS).returncode
 
     # Flags that fail on both sides show nothing, unless they are meant to fail.
     accepted = BOTH + (CRUN if runtime == "crun" else RUNC)
@@ -113,11 +113,13 @@ def test_inheritable_capabilities(bed, runtime):
         config["process"]["capabilities"]["inheritable"] = ["CAP_KILL"]
 
     with bed.container(runtime, "0-1", "definitive", edit=edit) as box:
-        assert assert_same(box, "exec", "-c", "CAP_KILL", box.id, *PORTRAIT).returncode == 7
+        assert assert_same(box, "exec", "-c", "CAP_KILL", box.id, *SHOW_PROCESS).returncode == 7
 
 
 def test_arguments_that_look_like_flags(box):
-    result = assert_same(box, "exec", box.id, *PORTRAIT, "--process", "-d", "exec", "", '\\"\n$x')
+    result = assert_same(
+        box, "exec", box.id, *SHOW_PROCESS, "--process", "-d", "exec", "", '\\"\n$x'
+    )
     assert result.stdout.endswith(b'<--process><-d><exec><><\\"\n$x>')
 
 
@@ -130,7 +132,7 @@ def test_commands_that_fail(box):
 
 
 def test_arguments_that_are_not_utf8(box, runtime):
-    args = ["exec", "-e", b"A=\xff", box.id, *PORTRAIT, b"\xfe\xc3"]
+    args = ["exec", "-e", b"A=\xff", box.id, *SHOW_PROCESS, b"\xfe\xc3"]
     if runtime != "crun":
         assert assert_same(box, *args).returncode == 7
         return
@@ -146,7 +148,7 @@ def test_ids_that_look_like_something_else(bed, runtime, id):
     quiet = {"capture_output": False, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     try:
         box.call("run", "--detach", "--bundle", box.bundle, "--", id, **quiet)
-        assert assert_same(box, "exec", "--", id, *PORTRAIT).returncode == 7
+        assert assert_same(box, "exec", "--", id, *SHOW_PROCESS).returncode == 7
         assert assert_same(box, "state", "--", id).returncode == 0
     finally:
         box.call("delete", "--force", "--", id)
@@ -154,7 +156,7 @@ def test_ids_that_look_like_something_else(bed, runtime, id):
 
 class TestProcessFile:
     def test_spellings_and_a_relative_path(self, box):
-        file = box.process_file(PORTRAIT, user={"uid": 1000, "gid": 2, "additionalGids": [3]})
+        file = box.process_file(SHOW_PROCESS, user={"uid": 1000, "gid": 2, "additionalGids": [3]})
         before = file.read_bytes(), file.stat().st_mtime_ns
         for flags in (["--process", file], ["-p", file.name], [f"--process=./{file.name}"]):
             assert assert_same(box, "exec", *flags, box.id, cwd=box.bundle).returncode == 7
@@ -168,13 +170,13 @@ class TestProcessFile:
             "A=$(touch x) `y` \\ ${z} é\nEOF\n",
             *(f"V{n}=x" * 30 for n in range(600)),
         ]
-        spec = process_spec(PORTRAIT, env=env, rlimits=[limit], future={"a": [1.5, None]})
+        spec = process_spec(SHOW_PROCESS, env=env, rlimits=[limit], future={"a": [1.5, None]})
         (box.bundle / "p").write_text(json.dumps(spec, indent=indent, ensure_ascii=False) + "\n")
         result = assert_same(box, "exec", "--process", box.bundle / "p", box.id)
         assert b"9007199254740993" in result.stdout
 
     def test_a_pipe(self, box):
-        text = json.dumps(process_spec(PORTRAIT)).encode()
+        text = json.dumps(process_spec(SHOW_PROCESS)).encode()
         assert (
             assert_same(box, "exec", "--process", "/dev/stdin", box.id, input=text).returncode == 7
         )
@@ -187,7 +189,7 @@ class TestProcessFile:
 
         def call(via, patience):
             reader, writer = os.pipe()
-            os.write(writer, json.dumps(process_spec(PORTRAIT)).encode())
+            os.write(writer, json.dumps(process_spec(SHOW_PROCESS)).encode())
             command = box.argv("exec", "-p", f"/dev/fd/{reader}", box.id, via=via)
             with subprocess.Popen(command, pass_fds=[reader], stdout=subprocess.PIPE) as process:
                 has_waited = not select.select([process.stdout], [], [], patience)[0]
@@ -214,7 +216,7 @@ def test_preserved_descriptors(box, count):
         for fd in range(3, 3 + count):
             os.dup2(2, fd)
 
-    for form in ([box.id, *PORTRAIT], ["--process", box.process_file(PORTRAIT), box.id]):
+    for form in ([box.id, *SHOW_PROCESS], ["--process", box.process_file(SHOW_PROCESS), box.id]):
         args = ["exec", "--preserve-fds", str(count), *form]
         result = assert_same(box, *args, preexec_fn=open_them, close_fds=False)
         assert set(re.findall(rb"(?m)^\d+$", result.stdout)) >= {b"%d" % (2 + count)}
@@ -222,19 +224,19 @@ def test_preserved_descriptors(box, count):
 
 def test_listen_fds(box):
     prefix = ["sh", "-c", 'LISTEN_PID=$$ LISTEN_FDS=2 exec "$@" 3</dev/null 4</dev/null', "-"]
-    for form in ([box.id, *PORTRAIT], ["--process", box.process_file(PORTRAIT), box.id]):
+    for form in ([box.id, *SHOW_PROCESS], ["--process", box.process_file(SHOW_PROCESS), box.id]):
         assert assert_same(box, "exec", *form, prefix=prefix).returncode == 7
 
 
 def test_stdin(box):
     file = box.process_file(["cat"])
     assert assert_same(box, "exec", "--process", file, box.id, input=b"a\0b").stdout == b"a\0b"
-    for form in ([box.id, *PORTRAIT], ["--process", box.process_file(PORTRAIT), box.id]):
+    for form in ([box.id, *SHOW_PROCESS], ["--process", box.process_file(SHOW_PROCESS), box.id]):
         assert_same(box, "exec", *form, preexec_fn=lambda: os.close(0))
 
 
 def test_terminals(box):
-    args = ["exec", "--tty", box.id, *LINGER, *PORTRAIT]
+    args = ["exec", "--tty", box.id, *LINGER, *SHOW_PROCESS]
     ours, bare = (on_terminal(box.argv(*args, via=via)) for via in (None, box.runtime))
     assert (ours[0], without_noise(ours[1])) == (7, without_noise(bare[1]))
     assert b"/dev/pts/0" in ours[1]
@@ -244,7 +246,7 @@ def test_relative_paths_mean_what_they_did(box, runtime, tmp_path):
     """Without --process, runc looks for the socket in the bundle and the rest here."""
     root = os.path.relpath(box.root, tmp_path)
     flags = ["--root", root, "--log", "log", "exec", "-t", "-d", "--pid-file", "pid"]
-    command = [box.launcher, *flags, "--console-socket", "sock", box.id, *PORTRAIT]
+    command = [box.launcher, *flags, "--console-socket", "sock", box.id, *SHOW_PROCESS]
     path = (tmp_path if runtime == "crun" else box.bundle) / "sock"
     assert mask_of(through_console_socket(path, lambda: run(*command, cwd=tmp_path))) == "1"
     assert os.waitpid(int((tmp_path / "pid").read_text()), 0)[1] == 7 << 8

@@ -131,7 +131,9 @@ def test_a_service_outlives_the_reader_of_its_log(box):
 def test_a_slow_reader_gets_the_whole_report():
     source, sink = os.pipe()
     out, text = output.Output(sink), "x" * 2 * output.MOST_BYTES + "\n"
-    assert (out.write(text, always=True), out.write("y\n"), out.dropped) == (True, False, 1)
+    out.write(text, always=True)
+    out.write("y\n")
+    assert out.dropped == 1
     with open(source) as pipe:
         assert pipe.readline() == text
     out.drain(lambda: False)

@@ -39,7 +39,7 @@ def creations(draw):
         systemd=draw(st.sampled_from([None, 0, 239, 252])),
     )
     request = Request("definitive", draw(st.sampled_from(["shared"] * 5 + list(CHOICES))))
-    return own, creation.Facts(
+    return own, creation.CreateFacts(
         config=config,
         request=request,
         offer=draw(cpus),
@@ -115,7 +115,9 @@ own_lists = st.frozensets(st.sampled_from(sorted(ISOLATED)), min_size=1)
 def after_an_update(old, new, asked, remembers):
     kept = OFFER if new <= ISOLATED else frozenset()
     thread = Thread(asked, old | OFFER, remembers)
-    change = shared_masks.Change(cpuset=old | OFFER, old=OFFER, new=kept, masks={}, unpinned=old)
+    change = shared_masks.CpusetChange(
+        cpuset=old | OFFER, old=OFFER, new=kept, masks={}, unpinned=old
+    )
     if remembers and (spare := shared_masks.spare_cpu(change, new, EVERY - ISOLATED)):
         thread.resize(change.cpuset | spare)
         change.unpinned |= spare

@@ -1,11 +1,12 @@
 """For any topology, the kernel accepts the proposed split, and doctor then passes the node."""
 
+import math
 import re
 import tempfile
 from contextlib import redirect_stderr, redirect_stdout
 from io import StringIO
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from ocishim import cpulist, doctor
@@ -63,6 +64,7 @@ def lay_out(node, nodes, absent):
 
 
 @settings(max_examples=60)
+@example(([[{core} for core in range(17)], [{core} for core in range(17, 33)]], 0))
 @given(topologies())
 def test_the_proposal_boots_and_passes(topology):
     with tempfile.TemporaryDirectory() as folder:
@@ -74,7 +76,8 @@ def test_the_proposal_boots_and_passes(topology):
         isolated, housekeeping = masks["nohz_full"], masks["irqaffinity"]
         assert housekeeping == present - isolated
         for cores in filter(None, topology[0]):
-            assert any(core <= housekeeping for core in cores)
+            first_in_16 = sorted(cores, key=min)[: math.ceil(len(cores) / 16)]
+            assert sorted((core for core in cores if core <= housekeeping), key=min) == first_in_16
             assert all(core <= housekeeping or core <= isolated for core in cores)
 
         # What the kernel sets up from that line, and what the operator pastes.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ocishim.node.host import Host
 
-from . import nudge
+from . import runc_sigchld
 from .parts import wait_for
 
 
@@ -17,7 +17,7 @@ def main():
     housekeeping = host.online() - host.isolation("nohz_full").cpus
     for pid in (1, 0):
         os.sched_setaffinity(pid, housekeeping & os.sched_getaffinity(pid))
-    nudge.start()
+    runc_sigchld.start()
     fd = os.open(wait_for(lambda: next(Path("/dev").glob("vport*"), None)), os.O_RDWR)
     with open(fd, "rb") as requests, open(fd, "wb", closefd=False) as replies:
         reply = (True, "ready")

@@ -5,8 +5,8 @@ import time
 from pathlib import Path
 
 from .bed import Bed, in_pod, run
+from .execs import spinning
 from .parts import BUSYBOX
-from .scenes import spinning
 from .watching import watching
 
 OFFER = ("--shared-cpus", "1")

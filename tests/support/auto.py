@@ -15,8 +15,8 @@ from ocishim.node.host import Host
 from . import spinner, tracer, workloads
 from .bed import cgroup_of, cpuset_root, mask_of_pid, ocishim, privileged, run, with_cgroups
 from .busy import cpus_used, follow
+from .execs import execs_beside_loops, spinning
 from .parts import CACHE, RUNTIMES, wait_for
-from .scenes import execs_beside_loops, spinning
 
 # So that an exec certainly comes before the workload, as a start-up probe does.
 _AFTER_AN_EXEC = "until [ -e /dev/go ]; do sleep 1; done; "
@@ -73,22 +73,22 @@ def _masks(box):
 
 
 @dataclass
-class Life:
+class ImageRun:
     pollers: list
     masks: list  # Of all its threads, at the end.
     probes: list = ()  # Their masks.
     touched: set = frozenset()  # By any thread of the probes.
 
 
-def life(bed, runtime, image, probes):
-    """Return the `Life` of an image under the bare runtime, and under ocishim."""
+def run_image(bed, runtime, image, probes):
+    """Return the `ImageRun` of an image under the bare runtime, and under ocishim."""
     command, cpus, count = {
         "testpmd": (workloads.testpmd_command("from the cpuset file")[-1], "4-5", 1),
         # Each loop takes much of the emulator's time. Bare, too, it needs that option.
         "oslat": ("exec /usr/bin/oslat --duration 9000 --cpu-main-thread 4", "4", 1),
         "started by an exec": ("exec sleep 9000", "4-5", 2),
     }[image]
-    edit, lives = workloads.image(["sh", "-c", _AFTER_AN_EXEC + command]), []
+    edit, runs = workloads.image(["sh", "-c", _AFTER_AN_EXEC + command]), []
     for bare in (True, False):
         with _container(bed, runtime, cpus, edit, bare=bare) as box:
             box.call("exec", box.id, "touch", "/dev/go")
@@ -101,8 +101,8 @@ def life(bed, runtime, image, probes):
                     follow(trace, [os.getpid()])
                     seen["probes"] = [box.probe() for _ in range(probes)]
                     seen["touched"] = cpus_used(trace)
-            lives.append(Life(_pollers(box, count), _masks(box), **seen))
-    return lives
+            runs.append(ImageRun(_pollers(box, count), _masks(box), **seen))
+    return runs
 
 
 def nested_pollers(bed, runtime, inner):

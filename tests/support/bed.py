@@ -11,6 +11,7 @@ import uuid
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ocishim.core.request import EXEC_CPUS, TRANSITION
 from ocishim.node import procfs
@@ -173,6 +174,12 @@ def remove_cgroups(name):
                     os.rmdir(folder)
 
 
+class Cpus(NamedTuple):
+    cpuset: str  # As the kernel has it.
+    visible: set  # The lists that the container reads.
+    init_mask: str
+
+
 @dataclass
 class Box:
     """One container. `via` is the binary that calls go through; by default the launcher."""
@@ -268,10 +275,9 @@ class Box:
         return (self.cpuset_dir / "cpuset.cpus").read_text().strip()
 
     def sharing(self):
-        """Return the kernel's list, the lists that the container sees, and init's mask."""
         pid = self.pid()
         listed = (cpuset_root() / cgroup_of(pid) / "cpuset.cpus").read_text().strip()
-        return listed, seen_cpus(pid), mask_of_pid(pid)
+        return Cpus(listed, seen_cpus(pid), mask_of_pid(pid))
 
     def set_cpus(self, cpus):
         self.call("update", "--cpuset-cpus", cpus, self.id)

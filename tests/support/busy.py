@@ -12,8 +12,8 @@ from ocishim.node import files, procfs
 
 from . import tracer
 from .bed import in_pod, mask_of_pid, ocishim, run
-from .parts import BUSYBOX, PYTHON, descendants, wait_for
-from .scenes import spinning
+from .execs import spinning
+from .parts import BUSYBOX, PYTHON, Seen, descendants, wait_for
 
 # The kernel takes long to free this much memory, and holds the lock meanwhile.
 _SLOW_EXECVES = """
@@ -43,7 +43,7 @@ def shared_probes_beside_loops(bed, runtime, cpus, options, count):
                 follow(trace, [os.getpid()])  # Only now, so that the loops are left out.
                 masks = [box.probe() for _ in range(count)]
             touched = cpus_used(trace)
-        return masks, touched, mask_of_pid(box.pid())
+        return Seen(masks=masks, touched=touched, workload=mask_of_pid(box.pid()))
 
 
 def verify_beside_loops(bed, runtime, cpus, options):
@@ -87,8 +87,10 @@ def masks_through_updates(bed, runtime, options, lists, *, with_systemd=False):
                 _update(box, cpus)
                 if with_systemd:
                     run("systemctl", "daemon-reload")
-                seen.append((mask_of_pid(init), mask_of_pid(sleeper), box.probe()))
-        return seen, [entry for entry in box.logged() if "ocishim" in entry["msg"]]
+                execs = {mask_of_pid(sleeper), box.probe()}
+                seen.append(Seen(init=mask_of_pid(init), execs=execs))
+        assert [entry for entry in box.logged() if "ocishim" in entry["msg"]] == []
+        return seen
     finally:
         box.remove()
 
@@ -104,7 +106,7 @@ def mask_of_a_pinned_thread_after_the_same_list(bed, runtime, options, cpus, pin
 def findings_after_an_update_takes_an_execs_cpu(bed):
     with bed.container("old-runc", "4-7", "definitive") as box, _sleeper(box) as pid:
         box.set_cpus("5-7")
-        return mask_of_pid(pid), set(box.findings())
+        return Seen(mask=mask_of_pid(pid), findings=set(box.findings()))
 
 
 def idle_probes(bed, runtime, cpus, places):
@@ -124,7 +126,7 @@ def idle_probe_beside_loops_everywhere(bed, runtime, cpus, *, starve):
         with spinning(cpus, box.cpuset_dir, starve=starve):
             call = subprocess.Popen(command, stdin=subprocess.DEVNULL, **pipes, text=True)
             output, errors = call.communicate(timeout=90)
-        return call.returncode, output, errors
+        return Seen(status=call.returncode, output=output, errors=errors)
 
 
 def beside_a_starved_execve(bed, runtime):
@@ -137,7 +139,7 @@ def beside_a_starved_execve(bed, runtime):
         (box.cpuset_dir / "cgroup.procs").write_text(str(victim.pid))
         os.sched_setaffinity(victim.pid, {2})
         wait_for(lambda: _starves_with_the_lock(victim.pid), 90, "a starved execve")
-        return box.probe(timeout=60), set(box.findings())
+        return Seen(mask=box.probe(timeout=60), findings=set(box.findings()))
 
 
 def create_whose_hook_starves_in_its_execve(bed, runtime, options):
@@ -163,7 +165,9 @@ def create_whose_hook_starves_in_its_execve(bed, runtime, options):
         os.sched_setaffinity(hook, {2})
         wait_for(lambda: _starves_with_the_lock(hook), 90, "a starved execve")
         call.send_signal(signal.SIGCONT)
-        return call.wait(60), box.logged(), procfs.is_alive(hook), box.state_dir.exists()
+        status = call.wait(60)
+        is_left = procfs.is_alive(hook) or box.state_dir.exists()
+        return Seen(status=status, log=box.logged(), is_anything_left=is_left)
 
 
 def _starves_with_the_lock(pid):
@@ -207,7 +211,7 @@ def cpus_touched_by_starts(bed, runtime, name, cpus, options=(), *, bare=False, 
             start = box.argv("start", box.id, via=via)
             touched |= traced(trace, ["sh", "-c", script, "-", *start])[1]
             mask = mask_of_pid(box.pid())
-    return touched, mask
+    return Seen(touched=touched, init_mask=mask)
 
 
 def cgroup_after_a_create_that_fails_early(bed):
@@ -216,7 +220,7 @@ def cgroup_after_a_create_that_fails_early(bed):
 
     box = bed.prepare("new-runc", "0-1", "definitive", edit=edit)
     status = box.call("create", "--bundle", box.bundle, box.id, check=False).returncode
-    return status, box.cpuset_dir.exists()
+    return Seen(status=status, has_cgroup=box.cpuset_dir.exists())
 
 
 def follow(trace, pids):

@@ -12,8 +12,8 @@ from pathlib import Path
 from ocishim.node import procfs
 
 from .bed import in_pod, is_unified, ocishim, polling, run
+from .execs import spinning
 from .parts import WORKLOADS, wait_for
-from .scenes import spinning
 from .watching import watching
 
 CPU = 3

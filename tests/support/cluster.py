@@ -26,7 +26,7 @@ NODE_NAME = "localhost"  # By which the API server finds the kubelet's forwarded
 NODE = f"/api/v1/nodes/{NODE_NAME}"
 # Seconds. Probes and the kubelet come at a fixed rate and take most of the emulator's time, so a
 # machine that is a third slower takes three times as long over a step.
-PATIENCE = 1200
+LOCK_SECONDS = 1200
 
 CONTAINERD_CONFIG = f"""\
 # The operator's own comment.
@@ -109,7 +109,7 @@ def api(path, body=None, method=None, token=None):
     return {}
 
 
-def eventually(condition, what, seconds=PATIENCE):
+def eventually(condition, what, seconds=LOCK_SECONDS):
     """As `wait_for`, at a pace that leaves the emulator time for the node."""
     return wait_for(lambda: condition() or time.sleep(3), seconds, what)
 
@@ -127,7 +127,7 @@ def shell(text, **variables):
     """Run commands from the docs, with this cluster's kubectl on PATH."""
     env = {"PATH": f"{KUBERNETES}:/usr/bin", "HOME": str(_ACCESS.folder), **variables}
     env["KUBECONFIG"] = str(_ACCESS.folder / "kubeconfig")
-    return run("sh", "-ec", text, env=env, text=True, check=False, timeout=PATIENCE)
+    return run("sh", "-ec", text, env=env, text=True, check=False, timeout=LOCK_SECONDS)
 
 
 def kubectl(*args, **options):
@@ -270,7 +270,7 @@ def join(token, port, images):
 def restart_kubelet():
     kubelet = _DAEMONS["kubelet"]
     kubelet.terminate()
-    kubelet.wait(PATIENCE)
+    kubelet.wait(LOCK_SECONDS)
     _daemon("kubelet", *kubelet.args[1:])
 
 

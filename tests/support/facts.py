@@ -37,8 +37,10 @@ def make_facts(
         config_process=config_process or {"cwd": "/"},
         bundle_is_shadowed=False,
         runtime=runtime,
+        obstacles={},
         machine=Machine(
             sources=[Isolation("nohz_full", frozenset(isolated), "")],
+            isolated=frozenset(isolated),
             possible=POSSIBLE,
             nodes=list(map(frozenset, nodes)),
             siblings=frozenset(),

@@ -16,9 +16,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ocishim.watch.events import INSIDE_CALLS, OF_CAUSES, OF_CPUS, OF_LIVES
+from ocishim.watch.events import INSIDE_CALLS, OF_CAUSES, OF_CPUS, OF_TASKS
 
-from . import arm64, scenes
+from . import arm64, execs
 from .bed import run
 from .parts import BUSYBOX, CACHE, CHECKOUT, LONG_PARTS, PYTHON, WORKAROUNDS
 from .tracer import EVENTS
@@ -137,7 +137,7 @@ class Guest:
                     options = arm64.OFFER if self.machine.root else ()
                     if self.machine.root:
                         self.bed = self.run(arm64.new_bed)
-                    self.run(scenes.drop_anchors, self.bed, options, seconds=60)
+                    self.run(execs.hold_static_keys, self.bed, options, seconds=60)
                     return self
                 except GuestLost:
                     self._stop()
@@ -207,7 +207,7 @@ class Guest:
         events = {*EVENTS, "sched_process_free", "sched_process_exit", "sched_waking"}
         if machine.is_watched:
             watched = (
-                OF_LIVES | OF_CPUS | OF_CAUSES | (INSIDE_CALLS if machine.kernel == "6.1" else {})
+                OF_TASKS | OF_CPUS | OF_CAUSES | (INSIDE_CALLS if machine.kernel == "6.1" else {})
             )
             events |= {name.split("/")[1] for name in watched}
         events = ",".join(sorted(events))

@@ -14,8 +14,8 @@ from . import tracer
 from .bed import SHOW_MASK, in_pod, mask_of, polling, run
 from .busy import cpus_used, follow
 from .containerd import Containerd
+from .execs import spinning
 from .parts import BUSYBOX, wait_for
-from .scenes import spinning
 from .watching import scrape, watching
 
 OFFER = ("--shared-cpus", "1")

@@ -10,7 +10,7 @@ from statistics import fmean, mean, stdev
 
 from ocishim import cpulist
 
-from . import nudge, tracer
+from . import runc_sigchld, tracer
 from .bed import await_busy, polling, reap
 from .parts import MAIN_RUNTIMES
 
@@ -81,7 +81,7 @@ def measure_noise(bed, cpus, eligible, caller, runs):
                 args = attached(box, execCPUAffinity={"initial": str(eligible)})
                 cases["`initial`", runtime] = box.argv(*args, via=box.runtime)
         trace = stack.enter_context(tracer.tracing())
-        stack.callback(nudge.start())
+        stack.callback(runc_sigchld.start())
 
         def on_eligible(command):
             trace.start(["taskset", "-c", caller, *command], subprocess.DEVNULL).wait()

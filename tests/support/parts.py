@@ -7,6 +7,7 @@ import sys
 import time
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 from ocishim.node import procfs
 
@@ -43,6 +44,10 @@ PROMETHEUS = CACHE / "prometheus/usr/bin"
 UNSTABLE = ("unstable-runc", "unstable-crun")
 WORKAROUNDS = Counter()  # For faults that are not ours. The report of each run gives the counts.
 MAIN_RUNTIMES = ("old-runc", "new-runc", "crun")
+
+
+class Seen(SimpleNamespace):
+    """What a helper has observed, for a test to judge. A guest can send it back."""
 
 
 def descendants(pid):

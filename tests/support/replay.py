@@ -65,7 +65,7 @@ def main(root, launcher, cpu, owner, seconds):
         (spare,) = stack.enter_context(watch.tracefs.instances("replay", [4]))
         one = stack.enter_context(watch.watching(selection, selection.scope(), 100_000))
         real = len(one.tracers.cpus._buffers)
-        _enlarge(one.tracers.lives, spare, stack)
+        _enlarge(one.tracers.tasks, spare, stack)
         buffers = _enlarge(one.tracers.cpus, spare, stack)
         one.containers.owns = lambda *_: True
         running = {number: [(int(owner), "loop")] for number in one.scope.isolated}

@@ -23,9 +23,9 @@ from . import tracer, workloads
 from .bed import SHOW_MASK, annotations, mask_of, mask_of_pid, run
 from .busy import cpus_used, follow
 from .cluster import (
+    LOCK_SECONDS,
     NODE,
     NODE_NAME,
-    PATIENCE,
     api,
     eventually,
     helm,
@@ -35,8 +35,8 @@ from .cluster import (
     restart_kubelet,
     shell,
 )
+from .execs import spinning
 from .parts import CHART, CHECKOUT, WORKLOADS
-from .scenes import spinning
 from .terminal import on_terminal
 from .watching import scrape
 
@@ -194,7 +194,7 @@ def metrics(*wanted):
     with suppress(HTTPError):
         raise RuntimeError(f"a client with no token gets {scrape(address)}")
     token = b64decode(api("/api/v1/namespaces/ocishim/secrets/ocishim-watch")["data"]["token"])
-    for _ in range(PATIENCE // 2):
+    for _ in range(LOCK_SECONDS // 2):
         if all(map((text := scrape(address, token.decode())).__contains__, wanted)):
             return text
         time.sleep(2)
@@ -270,7 +270,7 @@ def last_probe(name):
 
 
 def next_probes(name, count):
-    start, seconds = len(probes(name)), PATIENCE + 20 * count
+    start, seconds = len(probes(name)), LOCK_SECONDS + 20 * count
     eventually(lambda: len(probes(name)) >= start + count, f"probes of {name}", seconds)
     return probes(name)[start:]
 
@@ -361,7 +361,7 @@ def life_of_testpmd(name, choice, *, probes):
     asks = {"notes": {EXEC_CPUS: choice}} if choice else {"runtime_class": False}
     create_pod(name, choice and "definitive", period=1 if probes else 30, edit=edit, **asks)
     await_pods(name)
-    threads = workloads.threads_once_it_polls(init := _pid(name), PATIENCE)
+    threads = workloads.threads_once_it_polls(init := _pid(name), LOCK_SECONDS)
     next_probes(name, 1 if probes else 0)  # That one may have begun before testpmd did.
     with tracer.tracing() as trace:
         follow(trace, procfs.threads(procfs.parent(init)))

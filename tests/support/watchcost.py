@@ -10,7 +10,7 @@ from statistics import median
 from ocishim.node import procfs
 from ocishim.watch.checkup import EVERY_SECONDS
 
-from . import nudge
+from . import runc_sigchld
 from .bed import polling, run
 from .parts import CHECKOUT, PYTHON
 from .watching import value, watching
@@ -103,7 +103,7 @@ def measure_watch(box, cpu, seconds):
         own, doctor = _seconds(pid)
         share, quiet = (own - before) / (time.monotonic() - start), _mib(pid)
         with ExitStack() as stack:
-            stack.callback(nudge.start())  # Only here: its scan would spoil the quiet phase.
+            stack.callback(runc_sigchld.start())  # Only here: its scan would spoil the quiet phase.
             sizes = [_churn(box, cpu, seconds) or _mib(pid) for _ in range(3)]
         execs = value(watch.metrics(), "execs_total")
         before, start = _seconds(pid)[0], time.monotonic()

@@ -257,7 +257,7 @@ def test_a_gap_lasts_while_the_owner_is_ready_and_does_not_run(script):
     ],
 )
 def test_the_verdict(change, result):
-    run = verdict.Run(longest_ns=20, hangs=0, lost=0, has_owner=True, is_whole=True)
+    run = verdict.Observed(longest_ns=20, hangs=0, lost=0, has_owner=True, is_whole=True)
     assert verdict.judge(run._replace(**change), 20).result == result
 
 

@@ -77,12 +77,18 @@ HARMS = [
 
 @pytest.mark.parametrize("rank", range(len(HARMS)))
 def test_each_harm_outweighs_all_lesser_ones(rank):
-    def harm(changes):
+    def cost(changes):
         load = Load({4: frozenset({6})})
         for change in changes:
             change(load)
-        return load.harm()[4]
+        return load._cost(4)
 
     lesser = HARMS[rank + 1 :]
     sets = (some for count in range(len(lesser) + 1) for some in combinations(lesser, count))
-    assert harm([HARMS[rank]]) > max(map(harm, sets))
+    assert cost([HARMS[rank]]) > max(map(cost, sets))
+
+
+def test_of_equally_busy_cpus_the_lowest_is_best():
+    load = Load(dict.fromkeys([7, 6, 5, 4], frozenset()))
+    load.shares = {4: 0.9, 5: 0.52, 6: 0.48, 7: 0.2}
+    assert load.harm() == {7: 0, 5: 1, 6: 2, 4: 3}

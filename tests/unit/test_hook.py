@@ -6,7 +6,7 @@ import posix
 
 import pytest
 
-from ocishim.core.shared import HOOK_ORDERS
+from ocishim.core.shared import HOOK_VARIABLE
 from ocishim.node import procfs
 from ocishim.node.host import Host
 from ocishim.node.shared import mount
@@ -44,7 +44,7 @@ def test_the_workload_does_not_get_the_shared_cpus(tmp_path, monkeypatch, rememb
     kernel = Kernel(sysroot, remembers)
     orders = {"state_dir": str(tmp_path), "offer": "1", "cpus": "4-5", "isolated": "4-7"}
     orders |= dict.fromkeys(("cgroups_path", "rootfs", "label"), "")
-    monkeypatch.setitem(posix.environ, HOOK_ORDERS, json.dumps(orders).encode())
+    monkeypatch.setitem(posix.environ, HOOK_VARIABLE, json.dumps(orders).encode())
     monkeypatch.setattr("sys.argv", ["hook", str(pid)])
     monkeypatch.setattr(hook, "Host", lambda: Host(str(tmp_path)))
     monkeypatch.setattr(Host, "is_root", lambda _: True)

@@ -1,6 +1,7 @@
 """Imports point one way, and those of the exec path stay lean."""
 
 import ast
+from collections import Counter
 from importlib.util import resolve_name
 
 import pytest
@@ -36,6 +37,13 @@ def imports(nodes, source):
         elif isinstance(node, ast.ImportFrom):
             base = resolve_name("." * node.level + (node.module or ""), package)
             yield from ([*base.split("."), alias.name] for alias in node.names)
+
+
+def test_no_two_classes_share_a_name():
+    trees = (ast.parse((CHECKOUT / "ocishim" / source).read_text()) for source in SOURCES)
+    classes = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
+    names = Counter(node.name.lstrip("_") for node in classes)
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 @pytest.mark.parametrize("source", [name for name in SOURCES if name != "__main__.py"])

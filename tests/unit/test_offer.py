@@ -3,7 +3,7 @@
 import pytest
 
 from ocishim.cli import install
-from ocishim.core.runtimes import Identity, Runtime
+from ocishim.core.runtimes import Runtime
 from ocishim.core.settings import Settings
 from ocishim.cpulist import render
 from ocishim.node.host import Host
@@ -33,6 +33,6 @@ def test_auto(tmp_path, monkeypatch, threads, isolated, files, offer):
     for name, text in files.items():
         machine.write(name, text)
     monkeypatch.setattr(install, "Host", lambda: Host(str(tmp_path)))
-    settings = Settings("", Identity(Runtime("runc", "1.4"), ""))
+    settings = Settings("", Runtime("runc", "1.4"))
     install._choose_offer(settings, "auto")
     assert render(settings.shared_cpus) == offer

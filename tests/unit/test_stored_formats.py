@@ -6,7 +6,7 @@ import pytest
 
 from ocishim.core import bundle
 from ocishim.core.shared import CAUSES, Sharing
-from ocishim.core.shared_masks import Change
+from ocishim.core.shared_masks import CpusetChange
 from ocishim.engines.containerd import edit
 from ocishim.engines.crio import config as crio
 from ocishim.launchers import launcher
@@ -97,7 +97,7 @@ def test_a_bundle_with_the_hooks_of_format_3():
         "createRuntime": [{"args": [*start, orders, "/usr/bin/python3"]}],
     }
     config = {"hooks": hooks, "linux": {"resources": {"cpu": {"cpus": "0-1"}}}}
-    assert bundle.orders_in(config)["offer"] == "1"
+    assert bundle.changes_in(config)["offer"] == "1"
     assert json.loads(bundle.without_plan(json.dumps(config))) == {
         "hooks": {"prestart": [{"path": "/x"}]}
     }
@@ -117,7 +117,7 @@ def test_a_container_whose_launcher_was_uninstalled():
 
 
 def test_a_change_that_was_cut_short():
-    found = Change.from_json(
+    found = CpusetChange.from_json(
         '{"cpuset":"1-3","old":"1","new":"","unpinned":"2-3","spare":"0","masks":{"7":"2"}}\n'
     )
     assert (found.cpuset, found.old, found.new) == ({1, 2, 3}, {1}, set())

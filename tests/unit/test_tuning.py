@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from pathlib import Path
 
 import pytest
 
@@ -32,8 +33,8 @@ QUIET = {
     RPS: "00",
     "sys/kernel/mm/transparent_hugepage/enabled": "always madvise [never]",
     "sys/devices/system/clocksource/clocksource0/current_clocksource": "tsc",
-    f"{CPU}/cpu4/cpufreq/scaling_governor": "performance",
-    f"{CPU}/cpu4/power/pm_qos_resume_latency_us": "0",
+    **{f"{CPU}/cpu{cpu}/cpufreq/scaling_governor": "performance" for cpu in range(8)},
+    **{f"{CPU}/cpu{cpu}/power/pm_qos_resume_latency_us": "0" for cpu in range(8)},
     "var/lib/kubelet/cpu_manager_state": '{"policyName":"static"}',
     "var/lib/kubelet/config.yaml": "reservedSystemCPUs: 0-3",
 }
@@ -71,6 +72,40 @@ NOISY = [
     ("power", {f"{CPU}/cpu4/cpufreq/scaling_governor": "schedutil"}),
     ("power", {f"{CPU}/cpu4/cpuidle/state1/latency": "2"}),
 ]
+
+# What a fix without a command must say, and the files of a node that has followed it.
+BY_HAND = {
+    "tuned-moves-threads": ("tuned-adm profile (ocishim)", {"etc/tuned/active_profile": r"\1"}),
+    "irqbalance": (r"Set (IRQBALANCE_BANNED_CPU\S+) in /etc/", {"proc/2/environ": r"\1"}),
+    "kubelet-policy": (
+        "cpuManagerPolicy: (\\w+)",
+        {"var/lib/kubelet/cpu_manager_state": r'{"policyName":"\1"}'},
+    ),
+    "kubelet-reserved": (r"reservedSystemCPUs: \S+", {"var/lib/kubelet/config.yaml": r"\g<0>"}),
+    "core-split": (
+        r"such as (1,4-7)\.",
+        {
+            "proc/cmdline": r"nohz_full=\1 isolcpus=domain,managed_irq,\1",
+            **{f"{CPU}/{name}": r"\1" for name in ("nohz_full", "isolated")},
+            "proc/irq/24/smp_affinity_list": "0",
+            "proc/irq/default_smp_affinity": "1",
+            "proc/sys/kernel/watchdog_cpumask": "0",
+            "proc/1/status": "Cpus_allowed_list:\t0",
+            "sys/devices/virtual/workqueue/cpumask": "1",
+            "var/lib/kubelet/config.yaml": "reservedSystemCPUs: 0,2-3",
+        },
+    ),
+    "balanced-isolated": (
+        r"(isolcpus=domain,managed_irq,(4-7))",
+        {"proc/cmdline": r"nohz_full=4-7 \1", f"{CPU}/isolated": r"\2"},
+    ),
+    "managed-irq-on-isolated": (r"Boot with (\S+)\.", {"proc/cmdline": r"nohz_full=4-7 \1"}),
+    "systemd-affinity": (r"CPUAffinity=(\S+)", {"proc/1/status": r"Cpus_allowed_list:\t\1"}),
+    "clock-unstable": (
+        "boot with (tsc)=reliable",
+        {"sys/devices/system/clocksource/clocksource0/current_clocksource": r"\1"},
+    ),
+}
 
 
 class Node(Sysroot):
@@ -110,15 +145,28 @@ def test_each_setting_has_a_case():
     assert ids - {id for id, _ in NOISY} == {"tick-on-isolated"}  # test_doctor.py has that.
 
 
+def follow_the_fix(node, id, fix):
+    """Run its commands, or else do by hand what it must ask for."""
+    if id not in BY_HAND:
+        for command in re.findall(r"`((?:echo|for) .*?)`", fix):
+            run("sh", "-c", re.sub(r" /(proc|sys)/", rf" {node.path}/\1/", command))
+        return
+    words, files = BY_HAND[id]
+    match = re.search(words, fix)
+    assert match, fix
+    node.put({name: match.expand(text) for name, text in files.items()})
+
+
 @pytest.mark.parametrize(("id", "files"), NOISY, ids=[id for id, _ in NOISY])
-def test_a_setting_fires_and_its_command_clears_it(node, id, files):
+def test_a_setting_fires_and_its_fix_clears_it(node, id, files):
     node.put(files)
     (finding,) = node.findings()
     assert finding["id"] == id and finding["consequence"]
-    assert finding["mend"] or finding["severity"] == "note"
-    for command in re.findall(r"`((?:echo|for) .*?)`", finding["mend"]):
-        run("sh", "-c", re.sub(r" /(proc|sys)/", rf" {node.path}/\1/", command), check=False)
-        assert node.findings() == []
+    if id == "rt-throttling":  # It always says what is in force.
+        assert (finding["severity"], finding["mend"]) == ("note", "")
+        return
+    follow_the_fix(node, id, finding["mend"])
+    assert node.findings() == []
 
 
 def test_findings_come_in_the_order_of_their_fixes(node):
@@ -154,6 +202,15 @@ def test_the_printed_profile_can_be_saved_as_it_is(node):
 )
 def test_some_settings_are_there_only_on_request(node, flag, words):
     assert words in node.configure(flag).stdout and words not in node.configure().stdout
+
+
+def test_the_whole_profile(node):
+    for id, files in NOISY:
+        node.put(files if id not in ("tuned-moves-threads", "irqbalance") else {})
+    node.put(WITH_TUNED | {f"{CPU}/nohz_full": "4-5"})
+    node.put({"proc/sys/kernel/numa_balancing": "1", "sys/kernel/mm/ksm/run": "1"})
+    printed = node.configure("--isolated", "4-7", "--node-wide", "--power").stdout
+    assert printed == Path(__file__).with_name("tuned.conf").read_text()
 
 
 def test_the_profile_builds_on_the_active_one_and_moves_no_thread(node):

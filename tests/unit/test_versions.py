@@ -61,7 +61,7 @@ def test_kernels(release, expected):
 def test_crun_is_given_only_what_its_own_c_library_survives(tmp_path, contents, highest):
     text = contents.format(help=binary.HELP_TEXTS["crun"].decode())
     path = script(tmp_path / "crun", f"echo crun version 1.27 # {text}")
-    traits = binary.identify(str(path), []).runtime.traits
+    traits = binary.identify(str(path), []).traits
     facts = make_facts("crun 1.27", cpuset={4, 5}, isolated={4, 5}, mode="temporary", traits=traits)
     assert max(decide(facts).outcome.final) == (191 if highest == 191 else 7)
     assert facts.runtime.highest_cpu == highest

@@ -13,7 +13,7 @@ from ocishim.watch import ledger, metrics, who
 from ocishim.watch.commands import Command
 from ocishim.watch.gaps import Gaps, Histogram
 from ocishim.watch.ledger import Ledger, Sum, Wait
-from ocishim.watch.lineage import Call
+from ocishim.watch.lineage import RuntimeCall
 from ocishim.watch.table import Picture
 from ocishim.watch.who import Label, Who
 
@@ -130,7 +130,7 @@ def test_the_table_fits_a_small_terminal_at_256_cpus():
 def test_a_command_that_has_pinned_itself_is_the_workload_only_if_it_stays_busy(
     seconds, ends, counted
 ):
-    call = Call(Command("exec"), members=1, has_pinned_itself=True)
+    call = RuntimeCall(Command("exec"), members=1, has_pinned_itself=True)
 
     def identify(tid, name, _):
         return (Who("task", "exec", name), call) if tid and not call.is_workload else (None, None)

@@ -16,12 +16,6 @@ from . import config
 DATA, HEADERS, RST_STREAM, SETTINGS, GOAWAY, WINDOW_UPDATE = 0, 1, 3, 4, 7, 8
 END_STREAM = ACK = 0x1
 END_HEADERS = 0x4
-_HEADERS = {
-    ":method": "POST",
-    ":scheme": "http",
-    ":authority": "localhost",
-}
-_GRPC_HEADERS = {"content-type": "application/grpc", "te": "trailers"}
 _CRI = "/runtime.v1.RuntimeService/"
 _NAMESPACES = "/containerd.services.namespaces.v1.Namespaces/List"
 _CONTAINERS = "/containerd.services.containers.v1.Containers/List"
@@ -58,8 +52,8 @@ def pods(address: str, handler: str) -> list[str]:
     """Return NAMESPACE/NAME of each pod of this handler, finished or not. Raises OSError."""
     # PodSandbox has its metadata as 2 and its handler as 7.
     sandboxes = _messages(_call(address, _CRI + "ListPodSandbox", b""), 1)
-    ours = [one for one in sandboxes if one.get(7) == handler.encode()]
-    names = (dict(_fields(one[2])) for one in ours)
+    ours = [sandbox for sandbox in sandboxes if sandbox.get(7) == handler.encode()]
+    names = (dict(_fields(sandbox[2])) for sandbox in ours)
     return [(name[3] + b"/" + name[1]).decode(errors="replace") for name in names]
 
 
@@ -70,7 +64,8 @@ def containers(address: str) -> Iterator[tuple[str, dict[str, str], str]]:
         for _, container in _fields(listed):
             # Container has its labels as 2 and its runtime as 4. That has options as 2, whose
             # value, also 2, has the binary as 6.
-            labels = {one[1].decode(): one.get(2, b"").decode() for one in _messages(container, 2)}
+            pairs = _messages(container, 2)
+            labels = {pair[1].decode(): pair.get(2, b"").decode() for pair in pairs}
             binary = container
             for field in (4, 2, 2):
                 binary = dict(_fields(binary)).get(field, b"")
@@ -90,7 +85,8 @@ def _messages(message: bytes, field: int) -> list[dict[int, bytes]]:
 
 def _call(address: str, method: str, request: bytes, namespace: str = "") -> bytes:
     # Each header is a literal with a new name, which needs no HPACK table.
-    fields = {**_HEADERS, ":path": method, **_GRPC_HEADERS}
+    fields = {":method": "POST", ":scheme": "http", ":authority": "localhost", ":path": method}
+    fields |= {"content-type": "application/grpc", "te": "trailers"}
     if namespace:
         fields["containerd-namespace"] = namespace
     pairs = [(key.encode(), value.encode()) for key, value in fields.items()]

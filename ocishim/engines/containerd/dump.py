@@ -11,7 +11,7 @@ from pathlib import Path
 from ...core.quickjson import dig
 from ...errors import Refusal
 from ...node import files
-from ...system import daemons
+from ...system import programs
 from .. import toml
 from ..toml import Table
 from . import config
@@ -22,9 +22,9 @@ def of_path(containerd: str, path: Path, fds: Sequence[int] = ()) -> Table:
     """Return the whole config as containerd reads it, less the list of imports."""
     # Only the default path may be missing, and means what an empty file does.
     name = str(path) if path.exists() else os.devnull
-    result = daemons.run(containerd, "--config", name, "config", _verb(containerd), fds=fds)
+    result = programs.run(containerd, "--config", name, "config", _verb(containerd), fds=fds)
     if result.returncode:
-        problem = f"containerd rejects the config ({daemons.last_complaint(result)})"
+        problem = f"containerd rejects the config ({programs.last_complaint(result)})"
         raise Refusal(problem, "fix that")
     root = File(Path(f"{containerd} config dump"), files.decode(result.stdout)).root
     root.pop("imports", None)
@@ -53,14 +53,15 @@ def merges_files(reading: Table) -> bool:
     return dig(reading, "plugins", config.CRI_V3) is not None
 
 
-def same(one: Table, other: Table) -> bool:
-    return bool(_settled(one) == _settled(other))
+def same(first: Table, other: Table) -> bool:
+    return bool(_settled(first) == _settled(other))
 
 
 def _settled(table: Table) -> object:
     # containerd fills these in when it starts, but dumps them for the built-in handler only.
     implied = dict.fromkeys(("sandboxer", "sandbox_mode"), "podsandbox")
-    runtimes = {name: implied | config.essence(one) for name, one in config.handlers(table).items()}
+    handlers = config.handlers(table)
+    runtimes = {name: implied | config.essence(handlers[name]) for name in handlers}
     filled = config.nested((*config.cri_key(table), "runtimes"), runtimes)
     return config.essence(config.merge(table, filled))
 
@@ -68,7 +69,7 @@ def _settled(table: Table) -> object:
 @lru_cache
 def _verb(containerd: str) -> str:
     """Before 2.0.6, `dump` leaves out the migration of version 2 that the daemon makes."""
-    version = files.decode(daemons.run(containerd, "--version").stdout)
+    version = programs.output(containerd, "--version")
     return "migrate" if re.search(r"\sv?2\.0\.[0-5](?!\d)", version) else "dump"
 
 

@@ -19,7 +19,7 @@ from ...system.rewrite import ConfigChange, text_of
 from .. import monitors
 from ..engine import AFTERWARDS, HANDLER, Audit, Engine, Handler, Stored, Wanted, restart_advice
 from ..engine import label as container_label
-from . import config, cri, distributions, dump, findings, k0s, place, plan
+from . import config, cri, distributions, dump, findings, place, plan
 from .change import CheckedChange
 from .distributions import CONTAINERD, K0S, Setup
 
@@ -114,10 +114,11 @@ class Containerd(Engine):
         audit.cri_socket = setup.distribution.socket
         audit.is_in_use = setup.distribution != CONTAINERD or HANDLER in files.peek(str(setup.main))
         with audit.reading():
-            for path in k0s.blocking(setup):
+            for path in place.blocking_k0s(setup):
                 consequence = f"After such an upgrade the node stays down until {path} has gone."
-                blocked = Finding("k0s-upgrade-blocked", WARNING, k0s.PROBLEM, consequence, k0s.FIX)
-                audit.findings.append(blocked)
+                problem, fix = place.K0S_PROBLEM, place.K0S_FIX
+                finding = Finding("k0s-upgrade-blocked", WARNING, problem, consequence, fix)
+                audit.findings.append(finding)
             if setup.containerd and not self.host.sysroot:
                 reading = dump.of_path(setup.containerd, setup.main)
             else:
@@ -178,8 +179,8 @@ def _silence(setup: Setup, what: str) -> Refusal:
 
 def _notes_on_adding(change: CheckedChange, ours: Launcher) -> Iterator[str]:
     """Raises Refusal if the default handler would get another runtime."""
-    if any(k0s.blocks_upgrade(change.setup, step.path, step.new) for step in change.rewrites):
-        yield f"Note: {k0s.PROBLEM}. {k0s.FIX}"
+    if any(place.blocks_k0s(change.setup, step.path, step.new) for step in change.rewrites):
+        yield f"Note: {place.K0S_PROBLEM}. {place.K0S_FIX}"
     binary, real = change.model_binary or "runc", ours.settings.runtime_path
     if Path(binary).name not in (Path(real).name, ours.path.name):
         problem = f"the default handler runs {binary}, and the launcher {real}"

@@ -1,15 +1,22 @@
 """Chooses the file for a handler: one that containerd heeds and no other program rewrites."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...core.quickjson import dig
 from ...errors import Refusal
+from ...system.rewrite import text_of
 from ..toml import Table
 from . import config, dump, edit
 from .config import File
 from .distributions import K0S, MICROK8S, Setup
 
+K0S_PROBLEM = (
+    "k0s 1.36 and later do not start with a drop-in of config version 2, as this k0s needs"
+)
+K0S_FIX = "Before that upgrade, drain the node and undo the handler; add it again afterwards."
 _K0S_MERGED = "containerd-cri.toml"  # Up to 1.34, k0s patches this with its drop-ins.
 
 
@@ -70,7 +77,7 @@ def _source_of(setup: Setup, output: File, name: str) -> Place:
     existing = [path for path in paths if path.exists()]
     if setup.distribution == K0S and output.path != setup.main:
         return Place(paths[0], output.path, edit.new_file("version = 2"))
-    if setup.distribution in (K0S, MICROK8S) and (setup.distribution == K0S or not existing):
+    if setup.distribution == K0S or (setup.distribution == MICROK8S and not existing):
         problem = f"{setup.distribution.name} generates {output.path}, and not from {paths[0]}"
         raise Refusal(problem, f"let {setup.distribution.name} start once, and run this again")
     fresh = paths[0] if output.root.get("version") == 3 else paths[-1]
@@ -87,3 +94,16 @@ def _drop_in_start(setup: Setup, main: File, reading: Table) -> str:
     if reading.get("version") == 3 and setup.distribution != K0S:
         return edit.new_file()
     return edit.new_file(f"version = {main.root.get('version', 2)}")
+
+
+def blocks_k0s(setup: Setup, path: Path, text: str | None) -> bool:
+    """Up to 1.35, k0s merges only drop-ins with the CRI table of config version 2. From 1.36 its
+    worker does not start while one has that (`RequireContainerdV2ConfigSnippets` in its probes).
+    """
+    is_drop_in = setup.distribution == K0S and path.parent == setup.main.parent / "containerd.d"
+    return is_drop_in and edit.has_blocks(text or "") and config.CRI_V2 in (text or "")
+
+
+def blocking_k0s(setup: Setup) -> list[Path]:
+    paths = sorted(setup.main.parent.glob("containerd.d/*.toml"))
+    return [path for path in paths if blocks_k0s(setup, path, text_of(path))]

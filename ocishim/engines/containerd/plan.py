@@ -12,7 +12,7 @@ from ...launchers import launcher as launchers
 from ...system import rewrite
 from ...system.rewrite import Rewrite, text_of
 from ..toml import Key, Table
-from . import config, cri, dump, edit, k0s, place
+from . import config, cri, dump, edit, place
 from .change import CheckedChange
 from .config import File, Texts
 from .distributions import Setup
@@ -46,16 +46,15 @@ class _Configs:
     def change(self, texts: Texts, expected: Table) -> CheckedChange:
         generated = {file.path for file in self.loaded if file not in self.lasting}
         lasting = {path: text for path, text in texts.items() if path not in generated}
-        wanted = (
-            Rewrite(
-                path, text_of(path), text, None, config.imports_drafts(self.loaded, path.parent)
-            )
-            for path, text in lasting.items()
-        )
+        rewrites = []
+        for path, text in lasting.items():
+            if (old := text_of(path)) != text:
+                is_folder_read = config.imports_drafts(self.loaded, path.parent)
+                rewrites.append(Rewrite(path, old, text, is_folder_read=is_folder_read))
         # Additions go first, so that a block that moves is never missing.
-        rewrites = sorted((one for one in wanted if one.old != one.new), key=Rewrite.shrinks)
+        rewrites.sort(key=Rewrite.shrinks)
         for count in range(1, len(rewrites)):  # A kill may come between any two.
-            self.read({one.path: one.new for one in rewrites[:count]})
+            self.read({step.path: step.new for step in rewrites[:count]})
         model = config.binary(config.default_handler(self.reading))
         is_final = lasting == texts
         return CheckedChange(self.setup, self.loaded, rewrites, expected, model, is_final=is_final)
@@ -74,9 +73,8 @@ def add(setup: Setup, name: str, launcher: str, default: bool | None = None) -> 
     expected = _with_handler(reading, name, launcher, default)
     is_in_force = dump.same(configs.now, expected)
     if is_in_force and not any(edit.has_block(file.text, name) for file in configs.loaded):
-        is_by_hand = any(
-            name in config.handlers(f.root) for f in configs.lasting if f in configs.loaded
-        )
+        in_use = (file for file in configs.lasting if file in configs.loaded)
+        is_by_hand = any(name in config.handlers(file.root) for file in in_use)
         if is_by_hand:
             return configs.change({}, expected)
 
@@ -90,7 +88,7 @@ def add(setup: Setup, name: str, launcher: str, default: bool | None = None) -> 
 
 
 def remove(setup: Setup, name: str) -> CheckedChange:
-    for path in set(k0s.blocking(setup)) & set(place.sources(setup, name)):
+    for path in set(place.blocking_k0s(setup)) & set(place.sources(setup, name)):
         # After an upgrade k0s may not start, and then generates no config to check this with.
         old = text_of(path) or ""
         is_only_ours = edit.is_empty_file_of_ours(edit.without_block(old, name))
@@ -159,7 +157,7 @@ def _patched(
     expected = _with_handler(configs.reading, name, launcher, default)
     differences = []
     for patch in _patches(configs.reading, name, launcher, default):
-        result = {**texts, **{one.path: patch.applied_to(one) for one in (output, source)}}
+        result = {**texts, **{target.path: patch.applied_to(target) for target in (output, source)}}
         try:
             if dump.same(reading := configs.read(result), expected):
                 return result
@@ -241,10 +239,10 @@ def _is_ours(root: Table, name: str) -> bool:
     return any(map(launchers.is_ours, paths))
 
 
-def _difference(one: object, other: object) -> str:
+def _difference(first: object, other: object) -> str:
     """Return the name of the first setting in which two readings differ."""
-    if not (isinstance(one, dict) and isinstance(other, dict)):
+    if not (isinstance(first, dict) and isinstance(other, dict)):
         return ""
-    left, right = config.essence(one), config.essence(other)
+    left, right = config.essence(first), config.essence(other)
     key = next((key for key in {**left, **right} if left.get(key) != right.get(key)), "")
     return f"{key}.{_difference(left.get(key), right.get(key))}".rstrip(".")

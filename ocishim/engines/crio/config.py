@@ -41,9 +41,8 @@ class Backend(NamedTuple):
     root: str
 
     def __str__(self) -> str:
-        return f"{self.kind or 'its runtime'} under {self.root}" + (
-            " with conmon-rs" if self.type == "pod" else ""
-        )
+        monitor = " with conmon-rs" if self.type == "pod" else ""
+        return f"{self.kind or 'its runtime'} under {self.root}{monitor}"
 
 
 @dataclass(frozen=True)
@@ -71,9 +70,8 @@ class CrioConfig:
         return self.with_drop_in(name, None)
 
     def without_drafts(self) -> CrioConfig:
-        return replace(
-            self, texts={p: t for p, t in self.texts.items() if not p.match(atomic.DRAFTS)}
-        )
+        texts = {path: text for path, text in self.texts.items() if not path.match(atomic.DRAFTS)}
+        return replace(self, texts=texts)
 
     @cached_property
     def _crio(self) -> Table:
@@ -83,7 +81,7 @@ class CrioConfig:
             try:
                 found = dict(toml.Document(text).root.get("crio", {}))
                 old, new = table["runtime"], dict(found.get("runtime", {}))
-                runtimes = {name: dict(one) for name, one in new.get("runtimes", {}).items()}
+                runtimes = {name: dict(keys) for name, keys in new.get("runtimes", {}).items()}
             except (AttributeError, RecursionError, TypeError, ValueError) as error:
                 raise Refusal(f"{path} is not a config of CRI-O ({error})", "fix it") from None
             table |= {**found, "runtime": {**old, **new, "runtimes": old["runtimes"] | runtimes}}
@@ -121,18 +119,16 @@ class CrioConfig:
 
     def model_of(self, name: str) -> str:
         """Return the handler that an earlier drop-in was modelled on, if there is one."""
-        match = re.search(
-            re.escape(_MARK) + r"(.+)\.\r?$", self.texts.get(self.drop_in(name), ""), re.M
-        )
+        text = self.texts.get(self.drop_in(name), "")
+        match = re.search(re.escape(_MARK) + r"(.+)\.\r?$", text, re.M)
         return match[1] if match else ""
 
     def handler(self, name: str) -> Table:
         """Return a handler as pods get it."""
         if name not in self.handlers:
             known = ", ".join(map(quoted, self.runtime["runtimes"])) or self.built_in_name
-            raise Refusal(
-                f"CRI-O has no handler {quoted(name)}", f"name one of {known} with --like"
-            )
+            hint = f"name one of {known} with --like"
+            raise Refusal(f"CRI-O has no handler {quoted(name)}", hint)
         table = dict(self.handlers[name])
         if table.get("inherit_default_runtime") and name != self.default_name:
             default = self.handler(self.default_name)
@@ -206,16 +202,15 @@ def rewrites(config: CrioConfig, name: str, text: str | None) -> list[Rewrite]:
 def _has_only(text: str, name: str) -> bool:
     """Whether a file is just the handler, as when an earlier release's advice was saved."""
     root = toml.Document(text).root
-    return root == {
-        "crio": {"runtime": {"runtimes": {name: dig(root, "crio", "runtime", "runtimes", name)}}}
-    }
+    handler = dig(root, "crio", "runtime", "runtimes", name)
+    return root == {"crio": {"runtime": {"runtimes": {name: handler}}}}
 
 
 def _monitor(config: CrioConfig) -> str:
     runtime = config.runtime
     named = [
         runtime.get("conmon"),
-        *(one.get("monitor_path") for one in runtime["runtimes"].values()),
+        *(handler.get("monitor_path") for handler in runtime["runtimes"].values()),
     ]
     found = programs.find_all("conmon", [os.path.dirname(PACKAGED_MONITOR), *programs.SYSTEM_PATH])
     fitting = (str(path) for path in [*named, *found] if path and str(path).endswith("conmon"))

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import os
 import re
-import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -44,12 +43,12 @@ class Crio(Engine):
 
     def state_roots(self) -> Iterator[Path]:
         with suppress(OSError, Refusal):
-            for table in CrioConfig.load(self._main).runtime["runtimes"].values():
+            for table in CrioConfig.load(self.main_config).runtime["runtimes"].values():
                 if root := table.get("runtime_root"):
                     yield Path(f"{self.host.sysroot}{root}")
 
     def handlers(self) -> Iterator[Handler]:
-        on_disk = CrioConfig.load(self._main).without_drafts()
+        on_disk = CrioConfig.load(self.main_config).without_drafts()
         for whose, loaded in (("CRI-O's", on_disk), ("the running CRI-O's", on_disk.of_daemon())):
             for name, table in loaded.runtime["runtimes"].items() if loaded else []:
                 if table.get("runtime_type") != "vm":  # As Kata's, whose path is that of a shim.
@@ -68,23 +67,18 @@ class Crio(Engine):
     def examine(self, launchers: list[Launcher]) -> Audit | None:
         if not self._is_installed():
             return None
-        audit = Audit(self._main, " --write, and then systemctl restart crio", "crio config")
+        audit = Audit(self.main_config, " --write, and then systemctl restart crio", "crio config")
         audit.cri_socket = config.SOCKET
         with audit.reading():
-            loaded = CrioConfig.load(self._main, () if self.host.sysroot else _version())
+            loaded = CrioConfig.load(self.main_config, () if self.host.sysroot else _version())
             audit.is_in_use = any(HANDLER in path.name for path in loaded.texts)
             audit.findings += findings.check(self.host, loaded)
             audit.has_handler = bool(findings.ours(self.host, loaded))
         return audit
 
-    @property
-    def _main(self) -> Path:
-        named = self.location.config or f"{self.host.sysroot}{self.default_config}"
-        return Path(str(named).removesuffix(".d"))
-
     def _is_installed(self) -> bool:
         """Raises Refusal if the user has named a config that is not there."""
-        is_there = self._main.exists() or Path(f"{self._main}.d").exists()
+        is_there = self.main_config.exists() or Path(f"{self.main_config}.d").exists()
         if self.location.config and not is_there:
             problem = f"the config {self.location.config} does not exist"
             raise Refusal(problem, "name CRI-O's own with --config")
@@ -93,7 +87,7 @@ class Crio(Engine):
     def _drop_in(self, wanted: Wanted) -> tuple[CrioConfig, str, str | None]:
         """Return the config, the handler's name, and the text of its file if it is to have one."""
         self._is_installed()
-        loaded = CrioConfig.load(self._main, _version()).without_drafts()
+        loaded = CrioConfig.load(self.main_config, _version()).without_drafts()
         is_tuned = HIGH_PERFORMANCE in (wanted.like or loaded.default_name)
         name = wanted.name or (f"{HANDLER}-{HIGH_PERFORMANCE}" if is_tuned else HANDLER)
         if wanted.writes:
@@ -131,18 +125,15 @@ class Crio(Engine):
 
 
 def _version() -> tuple[int, ...]:
-    with suppress(OSError, subprocess.SubprocessError):
-        crio = programs.find("crio")
-        if crio and (match := re.search(r"(\d+)\.(\d+)\.\d", programs.run([crio, "--version"]))):
-            return int(match[1]), int(match[2])
-    return ()
+    match = re.search(r"(\d+)\.(\d+)\.\d", programs.output(programs.find("crio"), "--version"))
+    return (int(match[1]), int(match[2])) if match else ()
 
 
 def _text(loaded: CrioConfig, wanted: Wanted, ours: Launcher, root: str) -> str:
     name, default, rest = wanted.name, wanted.default, loaded.without(wanted.name)
     like = wanted.like or loaded.model_of(name) or rest.default_name
     if default is None:
-        default = loaded.default_name == name != rest.default_name
+        default = loaded.default_name == name and rest.default_name != name
     text = config.drop_in(loaded, name, ours, like, default=default, root=root)
     runtime, real = rest.handler(like)["runtime_path"], ours.settings.runtime_path
     if launchers.kind_behind(Path(runtime)) != ours.settings.kind:
@@ -164,7 +155,8 @@ def _root_in_use(loaded: CrioConfig, name: str, sandboxes: list[Sandbox]) -> str
 def _check(before: CrioConfig, after: CrioConfig, name: str, sandboxes: list[Sandbox]) -> None:
     old, new = before.backend(""), after.backend("")
     # Even with no pod yet: one may start before CRI-O restarts.
-    if after.default_name == name != before.default_name and old and old != new:
+    becomes_default = after.default_name == name and before.default_name != name
+    if becomes_default and old and old != new:
         problem = f"the default handler {before.default_name} has {old}, and this one {new}"
         hint = f"use a launcher for {old.kind}, and --like {before.default_name}"
         raise Refusal(f"{problem}, so CRI-O would lose every pod", hint)

@@ -1,7 +1,5 @@
 """Podman as an engine."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Iterable, Iterator
@@ -64,9 +62,8 @@ class Podman(Standalone):
         for user in users.find() if podman else []:
             if ids := users.ask(podman, user, "ps", "--all", "--quiet", "--no-trunc").split():
                 fields = "--format={{.Id}} {{.Name}} {{.OCIRuntime}}"
-                for line in users.ask(
-                    podman, user, "container", "inspect", fields, *ids
-                ).splitlines():
+                details = users.ask(podman, user, "container", "inspect", fields, *ids)
+                for line in details.splitlines():
                     id, name, runtime = line.split(" ", 2)
                     yield self._stored(id, name, runtime, runtimes)
 
@@ -95,36 +92,30 @@ class Podman(Standalone):
         others = {file: table for file, table in self._of_root.items() if file != path}
         if name in _runtimes(others) or name in _FEATURES["runtime_supports_json"]:
             raise Refusal(f"Podman has a runtime called {name}", "choose another --name")
-        if not self._main.parent.is_dir():
-            raise Refusal(f"{self._main.parent} does not exist", "install Podman first")
+        if not self.main_config.parent.is_dir():
+            raise Refusal(f"{self.main_config.parent} does not exist", "install Podman first")
         self._check_kind(name, launcher)
         new = f"{_MARK}{_MADE_FOLDER if made_folder else ''}\n{self._drop_in_text(name, launcher)}"
         rewrites = [] if old == new else [Rewrite(path, old, new)]
         return ConfigChange(rewrites, f"Next: podman --runtime {name} run")
 
     def examine(self, launchers: list[Launcher]) -> Audit:
-        audit = Audit(self._main, " --write", "podman info")
-        audit.is_in_use = any(Path(f"{self._main}.d").glob(f"{HANDLER}*.conf"))
-        running = [
-            monitor for monitor in monitors.running(self.host) if monitor.manager == "libpod"
-        ]
+        audit = Audit(self.main_config, " --write", "podman info")
+        audit.is_in_use = any(Path(f"{self.main_config}.d").glob(f"{HANDLER}*.conf"))
+        running = monitors.running(self.host)
         with audit.reading():
             runtimes = _runtimes(self._of_root)
             # `--runtime` takes a path as well.
-            by_path = {monitor.id: str(monitor.program) for monitor in running}
+            conmons = (monitor for monitor in running if monitor.manager == "libpod")
+            by_path = {conmon.id: str(conmon.program) for conmon in conmons}
             audit.has_handler = bool(self._ours(runtimes | by_path))
             if audit.is_in_use or audit.has_handler:  # Being asked makes Podman set up its store.
                 audit.findings += self._broken_runtimes(runtimes)
         return audit
 
-    @property
-    def _main(self) -> Path:
-        named = self.location.config or f"{self.host.sysroot}{self.default_config}"
-        return Path(str(named).removesuffix(".d"))
-
     def _drop_in(self, name: str) -> Path:
         stem = name if name.startswith(HANDLER) else f"{HANDLER}-{name}"
-        return Path(f"{self._main}.d", f"{stem}.conf")
+        return Path(f"{self.main_config}.d", f"{stem}.conf")
 
     @cached_property
     def _of_root(self) -> Tables:
@@ -139,10 +130,10 @@ class Podman(Standalone):
 
     def _system_tables(self, kind: str) -> Tables:
         """Podman 6 adds the folders containers.rootful.conf.d and containers.rootless.conf.d."""
-        mains = [Path(self.host.sysroot + _PACKAGED), self._main]
+        mains = [Path(self.host.sysroot + _PACKAGED), self.main_config]
         patterns = ("containers.conf.d/*.conf", f"containers.{kind}.conf.d/**/*.conf")
         drop_ins = {path for main in mains for glob in patterns for path in main.parent.glob(glob)}
-        drop_ins.update(Path(f"{self._main}.d").glob("*.conf"))
+        drop_ins.update(Path(f"{self.main_config}.d").glob("*.conf"))
         return _read([*mains, *sorted(drop_ins, key=lambda path: (path.name, path))])
 
     def _drop_in_text(self, name: str, launcher: Launcher) -> str:

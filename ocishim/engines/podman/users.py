@@ -1,7 +1,5 @@
 """Each user has a Podman of their own. This finds them, and asks one as its user."""
 
-from __future__ import annotations
-
 import os
 import pwd
 from contextlib import suppress
@@ -11,7 +9,7 @@ from typing import Any
 
 from ...errors import Refusal, printable
 from ...node import files
-from ...system import daemons, programs
+from ...system import programs
 from .. import storage
 
 User = pwd.struct_passwd
@@ -51,9 +49,9 @@ def ask(podman: str, user: User, *args: str) -> str:
         options = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": groups, "env": env}
         # The user's config chooses programs to run, and those must not have root's terminal.
         options["start_new_session"] = True
-    result = daemons.run(podman, "--remote=false", *args, **options)
+    result = programs.run(podman, "--remote=false", *args, **options)
     if result.returncode:
-        reason = daemons.last_complaint(result)
+        reason = programs.last_complaint(result)
         problem = f"Podman does not list the containers of {printable(user.pw_name)} ({reason})"
         raise Refusal(problem, "run this again when podman ps works for that user")
     return files.decode(result.stdout)

@@ -39,7 +39,7 @@ def cover(pid: int, rootfs: str, top: str, sources: dict[str, str]) -> None:
     `top` is where we see that hierarchy. Until init has pivoted, its namespace has copies of the
     node's mounts as well, and only those in `rootfs` count. Raises OSError and Obstacle.
     """
-    namespaces = [_identity(f"/proc/{one}/ns/mnt") for one in (pid, "self")]
+    namespaces = [_identity(f"/proc/{process}/ns/mnt") for process in (pid, "self")]
     if namespaces[0] == namespaces[1]:
         raise Obstacle("view")
     mounts = {mount.id: mount for mount in _mounts(pid) if _is_in(mount.point, rootfs)}
@@ -47,9 +47,8 @@ def cover(pid: int, rootfs: str, top: str, sources: dict[str, str]) -> None:
     try:
         for real, source in sources.items():
             identity, path = _identity(real), real.removeprefix(top)
-            showing = (
-                m for m in mounts.values() if m.device == identity[0] and _is_in(path, m.root)
-            )
+            of_device = (mount for mount in mounts.values() if mount.device == identity[0])
+            showing = (mount for mount in of_device if _is_in(path, mount.root))
             paths = {mount.point + path.removeprefix(mount.root) for mount in showing}
             targets.update(dict.fromkeys(_open_all(pid, paths, identity), source))
         for fd in targets:

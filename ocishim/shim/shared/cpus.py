@@ -10,7 +10,7 @@ import posix
 
 from ...core import kernels, shared_masks
 from ...core.shared import CHANGE_NOTE, NOTE, Obstacle, Sharing, can_share
-from ...core.shared_masks import Change
+from ...core.shared_masks import CpusetChange
 from ...cpulist import NO_CPUS, Cpus
 from ...node import cgroup, files, procfs
 from ...node.container import Container
@@ -19,7 +19,7 @@ from ...node.shared.cpuset import Cpuset
 from ..notes import Notes
 
 MOST_LOOKS = 20  # A tenant's forks must not hold the call up. doctor reports what is missed.
-PATIENCE = 10.0  # Seconds to wait for the lock. A call that is stuck must not stop all others.
+LOCK_SECONDS = 10.0  # Seconds to wait for the lock. A call that is stuck must not stop all others.
 
 
 class SharedCpus:
@@ -42,7 +42,7 @@ class SharedCpus:
     def put_right(self) -> None:
         """Finish what an earlier call has left, and follow what others have done to the cpuset."""
         if noted := self.notes.read(CHANGE_NOTE):
-            self.finish(Change.from_json(noted))
+            self.finish(CpusetChange.from_json(noted))
         cpus, added = self.cpuset.cpus(), self.state.added
         is_anothers_list = self.state.own not in (NO_CPUS, cpus - added)
         if added and self.cpuset.is_exclusive():
@@ -62,13 +62,12 @@ class SharedCpus:
         if not self.state.why and self._save(self.state.added):
             self.widen({})
 
-    def begin(self, new: Cpus, own: Cpus = NO_CPUS) -> Change:
+    def begin(self, new: Cpus, own: Cpus = NO_CPUS) -> CpusetChange:
         """Prepare for an update to the list `own`, with `new` added to that."""
         change, host = self._change(new), self.cpuset.host
         if kernels.remembers_affinity(host.release()):
-            change.spare = shared_masks.spare_cpu(
-                change, own, self.cpuset.allowed() - self.isolated
-            )
+            housekeeping = self.cpuset.allowed() - self.isolated
+            change.spare = shared_masks.spare_cpu(change, own, housekeeping)
         self._note(change)
         if change.spare:
             self.cpuset.write(change.cpuset | change.spare)
@@ -79,7 +78,7 @@ class SharedCpus:
             self._note(change)
         return change
 
-    def finish(self, change: Change, *, has_succeeded: bool = False) -> None:
+    def finish(self, change: CpusetChange, *, has_succeeded: bool = False) -> None:
         if change.spare and self.cpuset.cpus() == change.cpuset | change.spare:
             self.cpuset.write(change.cpuset)
         # An update that has failed may have got as far as the cpuset.
@@ -101,7 +100,7 @@ class SharedCpus:
             if can_share(self.cpuset.cpus(), self.isolated):
                 self._add(self.cpuset.usable(self.state.offer - self.isolated), pins)
         except Obstacle as obstacle:
-            self._save(self.state.added, obstacle.args[0])
+            self._save(self.state.added, obstacle.key)
             self._refresh_view()
         self.notes.remove(CHANGE_NOTE)
 
@@ -141,7 +140,7 @@ class SharedCpus:
         if not self._tell_systemd_or_undo(change):
             raise Obstacle("systemd")
 
-    def _tell_systemd_or_undo(self, change: Change) -> bool:
+    def _tell_systemd_or_undo(self, change: CpusetChange) -> bool:
         """Return whether the added CPUs stay."""
         try:
             self.cpuset.tell_systemd(change.cpuset | change.new)
@@ -160,31 +159,27 @@ class SharedCpus:
         self._save(added)
         self._refresh_view()
 
-    def _change(self, new: Cpus) -> Change:
+    def _change(self, new: Cpus) -> CpusetChange:
         old, cpuset = self.state.added, self.cpuset
         unpinned = cpuset.effective() - old
-        return Change(
-            cpuset=cpuset.cpus(), old=old, new=new, masks=cpuset.masks(), unpinned=unpinned
-        )
+        return CpusetChange(cpuset.cpus(), old, new, cpuset.masks(), unpinned)
 
-    def _note(self, change: Change) -> None:
+    def _note(self, change: CpusetChange) -> None:
         self.notes.replace(CHANGE_NOTE, change.to_json() + "\n")
 
     def _save(self, added: Cpus, why: str = "") -> bool:
         self.state = Sharing(self.state.offer, added, why, self.cpuset.cpus() - added)
         return self.notes.replace(NOTE, self.state.to_line() + "\n")
 
-    def _restore_masks(self, change: Change) -> None:
+    def _restore_masks(self, change: CpusetChange) -> None:
         """A thread that is born meanwhile has its parent's mask, so look until none is wrong."""
         cpuset, possible, done = self.cpuset.effective(), self.cpuset.host.possible, set()
         for _ in range(MOST_LOOKS):
-            wanted = {
-                tid: shared_masks.mask_after(
-                    change, _before(change, tid) or now, now, cpuset, possible
-                )
-                for tid, now in self.cpuset.masks().items()
-                if tid not in done
-            }
+            wanted = {}
+            for tid, now in self.cpuset.masks().items():
+                if tid not in done:
+                    before = _before(change, tid) or now
+                    wanted[tid] = shared_masks.mask_after(change, before, now, cpuset, possible)
             if not any(wanted.values()):
                 return
             for tid, mask in wanted.items():
@@ -240,7 +235,7 @@ def _pin(tid: int, mask: Cpus) -> None:
         pass
 
 
-def _before(change: Change, tid: int) -> Cpus:
+def _before(change: CpusetChange, tid: int) -> Cpus:
     """Return a thread's mask before the change, or that of the task from which it has it."""
     if tid not in change.masks:
         tid = procfs.leader(tid)

@@ -12,7 +12,7 @@ import sys
 
 from ... import cpulist
 from ...core import quickjson
-from ...core.shared import CHANGE_NOTE, HOOK_ORDERS, NOTE, Sharing
+from ...core.shared import CHANGE_NOTE, HOOK_VARIABLE, NOTE, Sharing
 from ...node import cgroup, files
 from ...node.host import Host
 from ...node.shared.cpuset import Cpuset
@@ -21,17 +21,17 @@ from .cpus import SharedCpus
 
 
 def main() -> None:
-    if HOOK_ORDERS not in posix.environ:
+    if HOOK_VARIABLE not in posix.environ:
         return
-    orders, host = quickjson.loads(files.decode(posix.environ[HOOK_ORDERS])), Host()
-    notes = Notes(orders["state_dir"], int(sys.argv[-1]))
+    given, host = quickjson.loads(files.decode(posix.environ[HOOK_VARIABLE])), Host()
+    notes = Notes(given["state_dir"], int(sys.argv[-1]))
     directory = cgroup.cpuset_of(host, notes.init_pid)
-    notes.add(NOTE, Sharing(cpulist.parse(orders["offer"])).to_line() + "\n")
+    notes.add(NOTE, Sharing(cpulist.parse(given["offer"])).to_line() + "\n")
 
-    cpuset = Cpuset(host, directory, orders["cgroups_path"], notes.state_dir.rpartition("/")[2])
-    shared = SharedCpus(cpuset, notes, cpulist.parse(orders["isolated"]))
-    shared.rootfs, shared.label = orders["rootfs"].rstrip("/"), orders["label"]
+    cpuset = Cpuset(host, directory, given["cgroups_path"], notes.state_dir.rpartition("/")[2])
+    shared = SharedCpus(cpuset, notes, cpulist.parse(given["isolated"]))
+    shared.rootfs, shared.label = given["rootfs"].rstrip("/"), given["label"]
     if files.exists(f"{notes.state_dir}/{CHANGE_NOTE}"):  # This is the second try.
         shared.put_right()
-    elif shared.state.offer and cpuset.cpus() == cpulist.parse(orders["cpus"]):
+    elif shared.state.offer and cpuset.cpus() == cpulist.parse(given["cpus"]):
         shared.widen({})

@@ -11,20 +11,20 @@ import posix
 from ...core import creation, jsontext, quickjson
 from ...core.settings import Settings
 from ...core.shared import can_share
-from ...core.shared_masks import Change
+from ...core.shared_masks import CpusetChange
 from ...cpulist import NO_CPUS, Cpus, render
 from ...node import files, gather
 from ...node.container import Container
 from .. import helper, specfile
 from ..invocation import Invocation
 from ..notes import Notes
-from .cpus import PATIENCE, SharedCpus
+from .cpus import LOCK_SECONDS, SharedCpus
 
 
 def prepare(invocation: Invocation, container: Container, settings: Settings, notes: Notes) -> None:
     if not (container.has_offer or settings.shared_cpus):
         return
-    notes.lock(PATIENCE)
+    notes.lock(LOCK_SECONDS)
     # The runtime holds it too. If the helper is killed, it outlives that for a moment.
     posix.set_inheritable(notes.fd, True)
     shared = SharedCpus.of(container, notes, gather.isolated(container.host, settings))
@@ -45,7 +45,7 @@ def prepare(invocation: Invocation, container: Container, settings: Settings, no
     helper.start(finish, invocation, keep=[notes.fd])
 
 
-def _begin(invocation: Invocation, shared: SharedCpus) -> tuple[Change | None, Cpus]:
+def _begin(invocation: Invocation, shared: SharedCpus) -> tuple[CpusetChange | None, Cpus]:
     """Return the change that an update makes, if any, and the list that it names."""
     try:
         text = _read_resources(invocation)

@@ -27,11 +27,11 @@ def take_up_offer(
     container: Container, settings: Settings, is_still_due: Callable[[], bool]
 ) -> None:
     """Of many first probes one does it, and the others wait for that."""
-    from .cpus import PATIENCE  # Here and below: an exec that changes nothing is spared it.
+    from .cpus import LOCK_SECONDS  # Here and below: an exec that changes nothing is spared it.
 
     with Notes(container.state_dir, container.pid) as notes:
         # An update may have come first, or have made a thread look pinned while it ran.
-        if notes.lock(PATIENCE) and is_still_due():
+        if notes.lock(LOCK_SECONDS) and is_still_due():
             _change(container, settings, notes, lambda shared: shared.take_up(settings.shared_cpus))
 
 

@@ -1,4 +1,4 @@
-"""What tests and the demo do inside a guest."""
+"""Execs in a guest, under the tracer or beside real-time loops. The demo makes them too."""
 
 import json
 import os
@@ -17,25 +17,25 @@ from ocishim.node import procfs
 from ocishim.shim import gate
 
 from . import spinner, tracer
-from .bed import CGROUPS, SHOW_MASK, confinement, mask_of, ocishim
-from .parts import IS_GUEST, descendants, wait_for
+from .bed import CGROUPS, SHOW_MASK, cgroup_of, confinement, mask_of, ocishim
+from .parts import IS_GUEST, Seen, descendants, wait_for
 
 KTHREADD = 2
-_ANCHORS = ExitStack()
+_HELD = ExitStack()
 
 
-def drop_anchors(bed, options):
+def hold_static_keys(bed, options):
     """Take one of everything whose first use, or last, makes the kernel patch its own text."""
 
     def edit(config):
         config["linux"]["resources"]["cpu"].update(quota=50000, period=100000)
 
-    _ANCHORS.enter_context(tracer.tracing())
+    _HELD.enter_context(tracer.tracing())
     # A tracepoint's second user makes it patch a static call, and its third does not.
     (second := Path("/sys/kernel/tracing/instances/anchor")).mkdir()
     (second / "tracing_on").write_text("0")
     (second / "set_event").write_text(Path("/sys/kernel/tracing/set_event").read_text())
-    _ANCHORS.enter_context(bed.container("old-runc", "0", edit=edit, options=options))
+    _HELD.enter_context(bed.container("old-runc", "0", edit=edit, options=options))
 
 
 @dataclass
@@ -174,7 +174,7 @@ def execs_beside_loops(box, count):
                 break
             masks.append(mask_of(call.communicate()[0]))
     call.wait(60)
-    return masks, hung
+    return Seen(masks=masks, has_hung=hung)
 
 
 def _hangs(call):
@@ -213,7 +213,8 @@ def masks_when_nested(bed, runtime, controllers, depth):
             (parent / "cgroup.subtree_control").write_text(controllers)
         if "+cpuset" in controllers:
             (leaf / "cpuset.cpus").write_text("6-7")
-        return {box.probe(), *box.masks()}, box.explain()["cpus"], box.logged()
+        masks = {box.probe(), *box.masks()}
+        return Seen(masks=masks, explained=box.explain()["cpus"], log=box.logged())
 
 
 def masks_when_init_has_left(bed, runtime):
@@ -225,7 +226,7 @@ def masks_when_init_has_left(bed, runtime):
         (elsewhere / "cgroup.procs").write_text(str(pid := box.pid()))
         box.cpuset_dir.rmdir()
         try:
-            return box.masks(), box.explain()["cpus"]
+            return Seen(masks=box.masks(), explained=box.explain()["cpus"])
         finally:
             os.kill(pid, signal.SIGKILL)
 
@@ -240,7 +241,22 @@ def plan_and_exec_of_a_confined_caller(bed, runtime):
             prefix + box.argv("exec", "--process", file, box.id), **pipes
         ) as call:
             mask = mask_of(call.stdout.readline())
-            return plan, Path(f"/proc/{call.pid}/cpuset").read_text().strip(), mask
+            cpuset = Path(f"/proc/{call.pid}/cpuset").read_text().strip()
+            return Seen(plan=plan, runtimes_cpuset=cpuset, mask=mask)
+
+
+def cgroup_of_a_gated_runc(bed):
+    """The caller's cgroup lacks the cpuset controller, so /proc/self/cpuset names its parent."""
+    with bed.container("old-runc", "4-7", "temporary") as box, confinement("outer", "0-7") as outer:
+        (inner := CGROUPS / "outer/inner").mkdir()
+        file = box.process_file(["sh", "-c", "echo started; cat"])
+        command = [*outer[:-1], inner / "cgroup.procs", *box.argv("exec", "-p", file, box.id)]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as call:
+            call.stdout.readline()
+            cgroup = cgroup_of(call.pid)
+        wait_for(lambda: not (inner / "cgroup.procs").read_text())
+        inner.rmdir()
+        return cgroup
 
 
 def masks_around_hotplug(bed, runtime):
@@ -269,7 +285,7 @@ def exec_behind_a_loop(bed, runtime, options):
 
         with suppress(TimeoutError):
             wait_for(lambda: not left(), 5)
-        return status, box.logged(), left()
+        return Seen(status=status, log=box.logged(), processes_left=left())
 
 
 def findings_beside_loops(bed):
@@ -289,7 +305,7 @@ def verify(bed, runtime, mode, *args, bare=False):
     with bed.container(runtime, "1-3", mode) as box:
         where = ["--root", box.root, "--launcher", box.runtime if bare else box.launcher]
         result = ocishim("verify", "--json", "--timeout=60", *where, *args, box.id, check=False)
-    return result.returncode, json.loads(result.stdout)
+    return Seen(status=result.returncode, report=json.loads(result.stdout))
 
 
 @contextmanager
@@ -317,4 +333,4 @@ def exec_with_no_fanotify_group(bed):
     with bed.container("old-runc", "4-7", "temporary") as box, _fanotify_groups(0):
         with mock.patch("time.sleep") as sleep, suppress(OSError):
             gate._new_group()
-        return box.probe(), box.explain()["unplaced"], sleep.call_count
+        return Seen(mask=box.probe(), record=box.explain()["unplaced"], sleeps=sleep.call_count)

@@ -2,7 +2,7 @@
 
 import re
 
-PORTRAIT = [
+SHOW_PROCESS = [
     "sh",
     "-c",
     """
@@ -16,7 +16,7 @@ PORTRAIT = [
     ls /proc/$$/fd; tty; printf '<%s>' "$@"
     exit 7
     """,
-    "portrait",
+    "sh",
 ]
 
 

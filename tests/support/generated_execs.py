@@ -11,7 +11,7 @@ from ocishim import cpulist, heuristic
 from ocishim.node.host import Host
 
 from .bed import cpuset_root, is_unified, mask_of, process_spec
-from .portrait import PORTRAIT, without_noise
+from .process_state import SHOW_PROCESS, without_noise
 
 CONTROLLERS = ["+cpuset", "+pids", "+cpuset +memory", "+cpuset +pids", "+memory", "+cpu"]
 FIELDS = {
@@ -104,7 +104,7 @@ class Tree:
 
 def _spec_file(box, dice):
     names = dice.sample(sorted(FIELDS), dice.randint(0, 3))
-    spec = process_spec(PORTRAIT, **{name: dice.choice(FIELDS[name]) for name in names})
+    spec = process_spec(SHOW_PROCESS, **{name: dice.choice(FIELDS[name]) for name in names})
     layout = dice.choice([{"separators": (",", ":")}] * 3 + [{"indent": 2}, {"sort_keys": True}])
     text = json.dumps(spec, ensure_ascii=dice.random() < 0.5, **layout)
     path = box.process_file()
@@ -120,7 +120,7 @@ def _command_line(box, dice, tree, runtime):
     if dice.random() < 0.7:
         return ["exec", *flags, "--process", _spec_file(box, dice), box.id]
     more = [word for flag in dice.sample(FLAGS, dice.randint(0, 3)) for word in flag]
-    return ["exec", *flags, *more, *dice.choice([[], ["--"]]), box.id, *PORTRAIT]
+    return ["exec", *flags, *more, *dice.choice([[], ["--"]]), box.id, *SHOW_PROCESS]
 
 
 def _outcome(result):
@@ -131,10 +131,10 @@ def _outcome(result):
     return {"status": result.returncode, "stdout": stdout, "stderr": stderr, "mask": mask}
 
 
-def _right_mask(bed, portrait, mode, choice):
+def _right_mask(bed, output, mode, choice):
     """Judge by the cgroup that the command found itself in, not by what ocishim foresaw."""
     key = "0:" if is_unified() else r"\d+:cpuset"
-    folder = cpuset_root() / re.search(rf"(?m)^{key}:/(.*)", portrait.decode())[1]
+    folder = cpuset_root() / re.search(rf"(?m)^{key}:/(.*)", output.decode())[1]
     name = "cpuset.cpus.effective" if is_unified() else "cpuset.effective_cpus"
     file = next(f / name for f in (folder, *folder.parents) if (f / name).exists())
     cpuset = cpulist.parse(file.read_text())

@@ -14,8 +14,8 @@ from ocishim.node.host import Host
 
 from . import spinner
 from .bed import CGROUPS, SHOW_MASK, mask_of, mask_of_pid, ocishim, run, with_cgroups
-from .parts import RUNTIMES, wait_for
-from .scenes import spinning
+from .execs import spinning
+from .parts import RUNTIMES, Seen, wait_for
 
 SYS_SCHED_SETATTR, SCHED_DEADLINE = 314, 6
 RT_RUNTIME = Path("/proc/sys/kernel/sched_rt_runtime_us")
@@ -69,7 +69,7 @@ def while_systemctl_fails(bed, runtime, options):
             run("umount", systemctl)
         state, finding = box.sharing(), box.findings()["shared-cpus-missing"]
         box.set_cpus("2-3")
-        return state, finding, box.sharing()
+        return Seen(before=state, finding=finding, after=box.sharing())
 
 
 def pinned_and_unpinned(bed, runtime, options, old, new):
@@ -82,7 +82,7 @@ def pinned_and_unpinned(bed, runtime, options, old, new):
         (child,) = wait_for(lambda: procfs.children(box.pid()), 60, "the child")
         wait_for(lambda: procfs.task(child).name == "sleep", 60, "its pin")
         box.set_cpus(new)
-        return mask_of_pid(child), mask_of_pid(box.pid())
+        return Seen(pinned=mask_of_pid(child), unpinned=mask_of_pid(box.pid()))
 
 
 def after_a_late_write(bed, runtime, options, cpus):
@@ -92,7 +92,7 @@ def after_a_late_write(bed, runtime, options, cpus):
         (box.cpuset_dir / "cpuset.cpus").write_text(cpus)
         before = box.sharing()
         box.probe()
-        return before, box.sharing()
+        return Seen(before=before, after=box.sharing())
 
 
 def in_a_partition(bed, runtime, options, when):
@@ -116,8 +116,9 @@ def in_a_partition(bed, runtime, options, when):
                 file.write_text("isolated")
                 box.probe()
             of_node = (CGROUPS / "cpuset.cpus.effective").read_text().strip()
-            state = (*box.sharing(), file.read_text().strip())
-            return state, of_node, box.findings()["shared-cpus-missing"]
+            cpus, kind = box.sharing(), file.read_text().strip()
+            finding = box.findings()["shared-cpus-missing"]
+            return Seen(cpus=cpus, partition=kind, nodes_cpus=of_node, finding=finding)
         finally:
             file.write_text("member")
 
@@ -132,7 +133,7 @@ def across_hotplug(bed, runtime, options):
         os.sched_setaffinity(0, own_mask)
         mask, finding = mask_of_pid(init), box.findings()["workload-on-shared"]
         run("sh", "-c", re.search("on the node: (.*);", finding["mend"])[1])
-        return mask, finding, mask_of_pid(init)
+        return Seen(mask=mask, finding=finding, fixed_mask=mask_of_pid(init))
 
 
 def after_uninstall(bed, runtime, options):
@@ -167,9 +168,9 @@ def with_a_deadline_policy(bed, runtime, options, where):
             privileges = dict.fromkeys(("bounding", "effective", "permitted"), ("CAP_SYS_NICE",))
             file = box.process_file(SHOW_MASK, scheduler=DEADLINE, capabilities=privileges)
             result = box.call("exec", "--process", file, box.id, check=False)
-            results.append((result.returncode, result.stdout, result.stderr))
+            results.append(Seen(status=result.returncode, out=result.stdout, err=result.stderr))
             reason = "" if bare else str(box.explain()["unplaced"])
-    return results, reason
+    return Seen(bare=results[0], ours=results[1], record=reason)
 
 
 def idle_probe_above_loops(bed, runtime):
@@ -193,6 +194,6 @@ def idle_probe_beside_deadline_threads(bed, runtime):
         return box.probe(timeout=60)
 
 
-def relief_with_the_default_sysctl(cpu):
+def rt_limit_with_the_default_sysctl(cpu):
     RT_RUNTIME.write_text("950000")
-    return load.relief(Host(), cpu)
+    return load.rt_limit(Host(), cpu)
