@@ -1,7 +1,7 @@
 """The installer DaemonSet's program, which runs chrooted into the node.
 
 examples/kubernetes/entrypoint.sh calls `main`. The pod's folder holds the service account's
-files, and gets the file `ready` that the probe looks for. docs/kubernetes.md lists the variables.
+files, and gets the file `ready` that the probe looks for. Its variables are the chart's values.
 """
 
 import argparse

@@ -18,7 +18,7 @@ from .tools import Tools
 
 MARK = b"# ocishim launcher, format "
 RETIRED = b"# ocishim is uninstalled. This stays for the containers that were started with it."
-FORMAT = 2
+HEADER_FORMAT = 2
 # As dockerd writes for `runtimeArgs`, and `uninstall` for a launcher that is in use.
 _ONE_CALL = re.compile(rb'(?:#.*\n)+(?:exec )?(/[^\s;&|]+) [^\n;&|]*\$@"?\n*')
 TEMPLATE = Path(__file__).with_name("launcher.sh")
@@ -129,7 +129,7 @@ def read(path: Path) -> Launcher:
         raise Refusal(f"{path} is not an ocishim launcher", "ocishim install writes one")
     number, _, text = head(path).split(b"\n")[1].removeprefix(MARK).partition(b": ")
     try:
-        if int(number) > FORMAT:
+        if int(number) > HEADER_FORMAT:
             raise Refusal(f"{path} is from a newer ocishim", "upgrade this one")
         header = json.loads(text)
         return Launcher(path, Settings.from_header(header), header["library"], header["version"])

@@ -7,6 +7,7 @@ import pytest
 from ..conftest import require
 from ..support import engines, machines, walkthrough
 from ..support.guest import Guest
+from ..support.parts import COMPOSE, PODMAN_5
 
 pytestmark = pytest.mark.long
 
@@ -19,12 +20,12 @@ def guest(bed):
         yield guest
 
 
-@pytest.mark.parametrize("engine", ["Podman", "Docker"])
-def test_the_walk_through(guest, engine):
-    require(engines.DOCKER)
-    proof, health, changed = guest.run(walkthrough.walk, engine, seconds=500)
-    print(*proof)
-    listed, watched, verified = proof
+@pytest.mark.parametrize("way", ["podman run", "Quadlet", "docker run", "Compose"])
+def test_the_walk_through(guest, way):
+    require({"Quadlet": PODMAN_5, "Compose": COMPOSE}.get(way, engines.DOCKER))
+    seen = guest.run(walkthrough.walk, way, seconds=600)
+    listed, watched, verified = seen.listed, seen.watched, seen.verified
+    print(listed, watched, verified)
     assert re.search(r" feed +3 +[1-] +definitive +1 \(shared\)", listed)
     assert "warning" not in listed and listed.endswith("The transition can work here.\n")
     checks = re.findall(r" exec container=feed .* result=(\S+ cpus=\S+)", watched)
@@ -32,11 +33,17 @@ def test_the_walk_through(guest, engine):
     calls = re.findall(" intruder .* name=call_function.*", watched)
     assert all(" function=" in line and " sender=" in line for line in calls)
     assert ("in feed" in verified, "PASS" in verified) == (True, True)
-    assert (health, changed) == ("healthy", [])
+    assert seen.changed_files == []
+
+
+def test_dockers_containers_are_found_with_userns_remap(guest):
+    require(engines.DOCKER)
+    seen = guest.run(walkthrough.with_remapped_users, seconds=500)
+    assert " feed " in seen.listed and "needed by container feed;" in seen.undo
 
 
 def test_rootless_podman(guest, bed):
-    masks, row, warning, said = guest.run(walkthrough.rootless, bed, seconds=500)
-    assert (masks, row["name"], row["cpus"], row["acts_as"]) == (["2", "2"], "mine", [2], "idle")
-    assert "root" in warning
-    assert "needed by container mine;" in said and "container mine (stopped)" in said
+    seen = guest.run(walkthrough.rootless, bed, seconds=500)
+    assert (seen.masks, "root" in seen.warning) == (["2", "2"], True)
+    assert [seen.row[key] for key in ("name", "cpus", "acts_as")] == ["mine", [2], "idle"]
+    assert "needed by container mine;" in seen.said and "container mine (stopped)" in seen.said

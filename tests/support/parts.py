@@ -36,6 +36,7 @@ FIRST_RELEASE = "47f16b2"  # Format 1.
 SECOND_RELEASE = "e28502a"  # Format 2.
 THIRD_RELEASE = "28c4986"  # Format 5.
 PODMAN_5 = LONG_PARTS / "podman-5/bin/podman"
+COMPOSE = LONG_PARTS / "compose/bin/docker-compose"
 WORKLOADS = CACHE / "workloads"
 TUNED = LONG_PARTS / "tuned"
 KUBERNETES = CACHE / "kubernetes/bin"

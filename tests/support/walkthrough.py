@@ -3,14 +3,15 @@
 import json
 import re
 import subprocess
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ocishim.core.request import EXEC_CPUS, TRANSITION
 
 from .bed import SHOW_MASK, mask_of, run
 from .engines import DOCKER
-from .parts import CHECKOUT, wait_for
+from .parts import CHECKOUT, COMPOSE, PODMAN_5, Seen, wait_for
+from .stubs import script
 from .wholenode import snapshot
 
 FOLDERS = (
@@ -37,12 +38,16 @@ def _shell(text, **options):
     ).stdout
 
 
-def _run_section(title):
+def _blocks(title):
     page = (CHECKOUT / "docs/one-machine.md").read_text()
-    section = re.search(rf"(?ms)^## {title}$(.*?)(^## |\Z)", page)[1]
+    section = re.search(rf"(?ms)^##+ {title}$(.*?)(^##+ |\Z)", page)[1]
     # Emulated, an exec that shares its CPU with the health checks can outlast verify's default.
     section = section.replace("ocishim verify", "ocishim verify --timeout=60")
-    return [_shell(block) for block in re.findall(r"(?ms)^```sh$(.*?)^```", section)]
+    return re.findall(r"(?ms)^```sh$(.*?)^```", section)
+
+
+def _run_section(title):
+    return [*map(_shell, _blocks(title))]
 
 
 @contextmanager
@@ -55,17 +60,37 @@ def _podman():
 
 
 @contextmanager
-def _docker():
+def _podman_5():
+    """conda-forge's build has an /etc of its own, but reads its user's files even for root."""
+    with ExitStack() as stack:
+        stack.enter_context(_podman())
+        for folder in ("/run/podman-5/.config", "/none", "/etc/containers/systemd"):
+            Path(folder).mkdir(parents=True, exist_ok=True)
+        Path("/run/podman-5/.config/containers").symlink_to("/etc/containers")
+        podman = Path("/usr/local/bin/podman")
+        generator = Path("/none/quadlet")  # The guest's systemd looks for generators only there.
+        script(podman, f'HOME=/run/podman-5 exec {PODMAN_5} "$@"')
+        script(generator, f'PODMAN={podman} exec {PODMAN_5.parents[1]}/libexec/podman/quadlet "$@"')
+        stack.callback(podman.unlink)
+        stack.callback(generator.unlink)
+        yield
+
+
+@contextmanager
+def _docker(**more):
     """As its package would have set it up, but for the network."""
     if not (programs := Path("/run/docker-programs")).exists():
         programs.mkdir()
         (programs / "docker").symlink_to(DOCKER / "usr/bin/docker")
+        (plugins := Path("/root/.docker/cli-plugins")).mkdir(parents=True)
+        (plugins / "docker-compose").symlink_to(COMPOSE)
     Path("/etc/docker").mkdir(exist_ok=True)
     config = {
         "data-root": "/run/docker-walk",
         "storage-driver": "vfs",
         "bridge": "none",
         "iptables": False,
+        **more,
     }
     Path("/etc/docker/daemon.json").write_text(json.dumps(config, indent=4) + "\n")
     settings = [
@@ -86,22 +111,47 @@ def _docker():
         run("systemctl", "stop", "docker")
 
 
-def walk(engine):
-    """Return the output of each block of the proof, the health, and the files that have changed."""
-    with {"Podman": _podman, "Docker": _docker}[engine]():
+_WAYS = {
+    "podman run": ("Podman", _podman),
+    "Quadlet": ("Podman", _podman_5),
+    "docker run": ("Docker", _docker),
+    "Compose": ("Docker", _docker),
+}
+
+
+def walk(way):
+    engine, set_up = _WAYS[way]
+    with set_up():
         before = snapshot(*FOLDERS)
-        for title in ("Install", f"With {engine}"):
+        for title in ("Install", f"With {engine}", f"By {way}"):
             _run_section(title)
-        proof = _run_section("Prove it quiet")
-        health = _shell(f"{engine.lower()} inspect --format '{{{{.State.Health.Status}}}}' feed")
-        _run_section(f"Undo it with {engine}")
+        health = f"{engine.lower()} inspect --format '{{{{.State.Health.Status}}}}' feed"
+        wait_for(lambda: _shell(health).strip() == "healthy", 120, "a health check")
+        listed, watched, verified = _run_section("Prove it quiet")
+        for block in _blocks(f"Undo it with {engine}")[0 if way == "Quadlet" else -1 :]:
+            _shell(block)
         _run_section("Uninstall")
         after = snapshot(*FOLDERS)
-    return (
-        proof,
-        health.strip(),
-        [path for path in before | after if before.get(path) != after.get(path)],
-    )
+    changed = [path for path in before | after if before.get(path) != after.get(path)]
+    return Seen(listed=listed, watched=watched, verified=verified, changed_files=changed)
+
+
+def with_remapped_users():
+    """dockerd then keeps its containers in a folder, and a namespace, that have the ids."""
+    run("useradd", "--system", "remapped")
+    for name in ("subuid", "subgid"):
+        with open(f"/etc/{name}", "a") as file:
+            file.write("remapped:500000:65536\n")
+    with _docker(**{"userns-remap": "remapped"}):
+        for title in ("Install", "With Docker", "By docker run"):
+            _run_section(title)
+        seen = Seen(listed=_shell("ocishim list"))
+        _shell("docker stop --time 0 feed")
+        seen.undo = _shell("! ocishim configure docker --undo")
+        _shell("docker start feed")
+        for title in ("Undo it with Docker", "Uninstall"):
+            _run_section(title)
+    return seen
 
 
 _USER_BUS = {
@@ -169,4 +219,4 @@ def rootless(bed):
         user(*podman, "rm", "--force", "mine")
     _shell("ocishim configure podman --undo")
     wait_for(lambda: "Removed" in _shell("ocishim uninstall"), 60)
-    return masks, row, warning, said
+    return Seen(masks=masks, row=row, warning=warning, said=said)

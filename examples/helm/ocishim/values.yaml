@@ -1,4 +1,4 @@
-# docs/kubernetes.md has the steps around these values.
+# docs/chart.md has the steps around these values.
 
 # As a subchart, name this in the dependency's `condition`. See `state` before you switch it off.
 enabled: true
