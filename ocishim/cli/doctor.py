@@ -1,14 +1,11 @@
 """`ocishim doctor`."""
 
-import argparse
 import json
 import textwrap
 from dataclasses import asdict
 
-from .. import doctor
+from .. import doctor, engines
 from ..cpulist import render
-from ..engines import ENGINES
-from ..engines.engine import Engine
 from ..finding import BOOT, ERROR, NOTE, WARNING, Finding
 from ..inventory import Inventory
 from ..node.host import Host
@@ -41,7 +38,7 @@ def main(args: list[str]) -> int:
     given = parser().parse_args(args)
     host = Host(given.sysroot or "")
     node = Inventory(host, given.root, given.launcher, given.isolated_from)
-    findings = doctor.examine(node, _engines(given, host))
+    findings = doctor.examine(node, engines.located(host, options.location(given)))
     is_ok = all(finding.severity != ERROR for finding in findings)
 
     if given.json:
@@ -51,15 +48,6 @@ def main(args: list[str]) -> int:
         _print(node, findings)
         print("The transition can work here." if is_ok else "The transition can't work here.")
     return 0 if is_ok else 1
-
-
-def _engines(given: argparse.Namespace, host: Host) -> list[Engine]:
-    """The name of a config tells whose it is. Any other, and the other options, are the first's."""
-    location = options.location(given)
-    name = given.config.name if given.config else ""
-    fitting = [kind for kind in ENGINES if name.startswith(kind.default_config.name)]
-    meant = (fitting or ENGINES)[0]
-    return [kind(host, location) if kind is meant else kind(host) for kind in ENGINES]
 
 
 def _print(node: Inventory, findings: list[Finding]) -> None:

@@ -18,7 +18,7 @@ from ..errors import Refusal
 from ..finding import ERROR, WARNING, Finding
 from ..inventory import Inventory
 from ..launchers.launcher import Launcher
-from ..launchers.library import digest, package_files
+from ..launchers.library import PACKAGE, digest, package_files
 from ..node import files, gather
 from ..node.host import Host
 from ..system import programs
@@ -112,10 +112,17 @@ def _damage(launcher: Launcher, runtime: Runtime | None) -> Iterator[str]:
 
 def _loads(python: str, library: Path) -> bool:
     """Python takes a compiled file on trust, and many are loaded only by some calls."""
-    paths = (path.relative_to(library) for path in library.glob("ocishim/*/**/[!_]*.py"))
-    paths = (path for path in paths if path.parts[1] in _EXEC_PATH)
-    modules = [".".join(path.with_suffix("").parts) for path in paths]
+    sources = (path for path in _exec_path(library / "ocishim") if path.suffix == ".py")
+    names = [".".join(["ocishim", *path.with_suffix("").parts]) for path in sources]
+    modules = [name for name in names if "__" not in name]
     return bool(programs.output(python, "-I", "-S", "-B", "-c", _IMPORT, str(library), *modules))
+
+
+def _exec_path(package: Path) -> dict[Path, bytes]:
+    """Return the files that a runtime's call can use: also those at the top, and the script."""
+    found = package_files(package)
+    used = (path for path in found if path.parts[0] in (path.name, *_EXEC_PATH))
+    return {path: found[path] for path in [*used, *(path for path in found if path.match("*.sh"))]}
 
 
 def _refuses_a_bad_annotation(launcher: Launcher) -> bool:
@@ -132,8 +139,8 @@ def _refuses_a_bad_annotation(launcher: Launcher) -> bool:
 
 def _changes(launcher: Launcher, runtime: Runtime | None) -> Iterator[str]:
     settings, stamp = launcher.settings, Path(launcher.library, "stamp")
-    if Path(launcher.library).name != digest(package_files()):
-        yield "has other code than this ocishim"
+    if _exec_path(Path(launcher.library, "ocishim")) != _exec_path(PACKAGE):
+        yield "has other code for execs than this ocishim"
     if not stamp.exists() or stamp.stat().st_mtime_ns != os.stat(settings.python).st_mtime_ns:
         yield f"is older than its Python {settings.python}"
     is_same_file = settings.runtime.stamp == files.stamp(settings.runtime_path)

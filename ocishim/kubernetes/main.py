@@ -13,10 +13,8 @@ from pathlib import Path
 
 from ..cli import install, options
 from ..engines.containerd import distributions
-from ..engines.containerd.engine import Containerd
 from ..engines.engine import Location
 from ..errors import Refusal, named, quoted
-from ..node.host import Host
 from .api import Api
 from .cluster import Cluster
 from .loop import REMOVED, Loop
@@ -42,8 +40,8 @@ def main(action: str, pod_dir: str, *words: str) -> None:
         with suppress(OSError, Refusal):
             cluster.announce("OcishimFailed", str(error), is_good=False)
         sys.exit(2)
-    containerd = Containerd(Host(), Location(values.config, values.distribution))
-    steps, summary = Steps(values, cluster, turns), Summary(values.launcher, containerd)
+    steps = Steps(values, cluster, turns)
+    summary = Summary(values.launcher, Location(values.config, values.distribution))
     loop = Loop(get("POOL", ""), get("POD_NAME", ""), cluster, steps, summary, removes)
     try:
         # If its Python has gone, the pod starts anew and brings another. A removal deletes that.

@@ -7,11 +7,11 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from .. import doctor
+from .. import doctor, engines
 from ..core import argv
 from ..cpulist import NO_CPUS, render
 from ..doctor import containers
-from ..engines.engine import Engine
+from ..engines.engine import Location
 from ..finding import Finding
 from ..inventory import Inventory
 from ..inventory.entry import PLACED
@@ -40,8 +40,8 @@ class Unprotected(NamedTuple):
 
 
 class Summary:
-    def __init__(self, path: Path, engine: Engine) -> None:
-        self._path, self._engine = path, engine
+    def __init__(self, path: Path, location: Location) -> None:
+        self._path, self._location = path, location
         self._worst: Finding | None = None
         self._basis: object = None
         self._due = 0.0
@@ -75,7 +75,7 @@ class Summary:
         return fields, [event for event in exposed if event.pod and argv.is_id(event.namespace)]
 
     def _examine(self, node: Inventory) -> None:
-        worst = doctor.worst(doctor.examine(node, [self._engine]))
+        worst = doctor.worst(doctor.examine(node, engines.located(node.host, self._location)))
         # A count that grows, as of execs, is no reason to write the status again.
         if _gist(worst) != _gist(self._worst):
             self._worst = worst

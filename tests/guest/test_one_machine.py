@@ -36,9 +36,9 @@ def test_the_walk_through(guest, way):
     assert seen.changed_files == []
 
 
-def test_dockers_containers_are_found_with_userns_remap(guest):
+def test_dockers_containers_are_found_with_userns_remap(guest, bed):
     require(engines.DOCKER)
-    seen = guest.run(walkthrough.with_remapped_users, seconds=500)
+    seen = guest.run(walkthrough.with_remapped_users, bed, seconds=500)
     assert " feed " in seen.listed and "needed by container feed;" in seen.undo
 
 

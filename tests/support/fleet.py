@@ -74,7 +74,7 @@ class Node:
 
     def offer(self):
         shown = run(*self.enter, PYTHON, "-m", "ocishim", "install", "--show", text=True).stdout
-        return shown.partition("--shared-cpus ")[2].split()[0]
+        return "".join(shown.partition("--shared-cpus ")[2].split()[:1])
 
     def start(self, pod):
         metadata, (container,) = pod["metadata"], pod["spec"]["containers"]

@@ -73,6 +73,11 @@ def _podman_5():
         script(generator, f'PODMAN={podman} exec {PODMAN_5.parents[1]}/libexec/podman/quadlet "$@"')
         stack.callback(podman.unlink)
         stack.callback(generator.unlink)
+        # It is built without systemd, so it does not start this timer itself.
+        timer = ["--unit=health", "--on-active=5", "--on-unit-inactive=5"]
+        timer += ["--timer-property=AccuracySec=1s", "--property=SuccessExitStatus=125"]
+        run("systemd-run", *timer, podman, "healthcheck", "run", "feed")
+        stack.callback(run, "systemctl", "stop", "health.timer")
         yield
 
 
@@ -136,15 +141,19 @@ def walk(way):
     return Seen(listed=listed, watched=watched, verified=verified, changed_files=changed)
 
 
-def with_remapped_users():
+def with_remapped_users(bed):
     """dockerd then keeps its containers in a folder, and a namespace, that have the ids."""
     run("useradd", "--system", "remapped")
     for name in ("subuid", "subgid"):
         with open(f"/etc/{name}", "a") as file:
             file.write("remapped:500000:65536\n")
     with _docker(**{"userns-remap": "remapped"}):
-        for title in ("Install", "With Docker", "By docker run"):
+        for title in ("Install", "With Docker"):
             _run_section(title)
+        _shell(
+            f"tar -cC {bed.rootfs} . | docker import - feed"
+        )  # The guide's has no mode for /bin.
+        _run_section("By docker run")
         seen = Seen(listed=_shell("ocishim list"))
         _shell("docker stop --time 0 feed")
         seen.undo = _shell("! ocishim configure docker --undo")
