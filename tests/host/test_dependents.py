@@ -214,8 +214,15 @@ def test_podmans_containers_are_found_in_any_store(start, binary, move):
     wait_for(lambda: not ocishim("configure", "podman", "--undo", check=False).returncode)
 
 
-def test_a_podman_that_does_not_answer_may_have_containers(start):
+def test_a_podman_that_was_never_used_is_not_asked(start):
     start(Podman)
+    ocishim("install")
+    assert_goes()
+    assert not Path("/var/lib/containers/storage").exists()
+
+
+def test_a_podman_that_does_not_answer_may_have_containers(start):
+    start(Podman).call("ps")
     ocishim("install")
     ocishim("configure", "podman", "--write")
     write("/etc/containers/storage.conf", '[storage]\ndriver = "none-such"\n')
@@ -238,7 +245,7 @@ def test_a_user_whose_store_is_not_in_their_home_is_asked(start, file, text):
     write("/etc/subuid", "nobody:100000:65536\nbin:200000:65536\n")
     write(f"/etc/containers/{file}", f"[storage]\n{text}\n")
     for owner in ("nobody", "65534"):
-        run("install", "-d", "-o", "nobody", f"/opt/{owner}/store")
+        run("install", "-d", "-o", "nobody", f"/opt/{owner}/store/vfs-containers")
     answer = 'case $2 in ps) echo 1 ;; *) echo "1 of-$(id -un) ocishim" ;; esac'
     script(Path("/usr/local/bin/podman"), f'[ "$(id -u)" = 0 ] || {answer}')
     assert "needed by container of-nobody;" in refusal("configure", "podman", "--undo")

@@ -3,7 +3,7 @@
 import json
 import re
 import subprocess
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
 from ocishim.core.request import EXEC_CPUS, TRANSITION
@@ -28,6 +28,9 @@ def prepare():
     """A health check's timer starts the system's early units, of which this one empties /tmp."""
     Path("/etc/systemd/system/systemd-tmpfiles-setup.service").symlink_to("/dev/null")
     run("systemctl", "daemon-reload")
+    # The guest's root is an overlay, on which Podman can't mount another.
+    Path("/var/lib/containers").mkdir(exist_ok=True)
+    run("mount", "-t", "tmpfs", "tmpfs", "/var/lib/containers")
 
 
 def _shell(text, **options):
@@ -51,19 +54,11 @@ def _run_section(title):
 
 
 @contextmanager
-def _podman():
-    """The guest's root is an overlay, on which Podman can't mount another."""
-    Path("/var/lib/containers").mkdir(exist_ok=True)
-    run("mount", "-t", "tmpfs", "tmpfs", "/var/lib/containers")
-    yield
-    run("umount", "--lazy", "/var/lib/containers")
-
-
-@contextmanager
 def _podman_5():
     """conda-forge's build has an /etc of its own, but reads its user's files even for root."""
     with ExitStack() as stack:
-        stack.enter_context(_podman())
+        run("mount", "-t", "tmpfs", "tmpfs", "/var/lib/containers")  # Podman 4 keeps its store.
+        stack.callback(run, "umount", "--lazy", "/var/lib/containers")
         for folder in ("/run/podman-5/.config", "/none", "/etc/containers/systemd"):
             Path(folder).mkdir(parents=True, exist_ok=True)
         Path("/run/podman-5/.config/containers").symlink_to("/etc/containers")
@@ -117,7 +112,7 @@ def _docker(**more):
 
 
 _WAYS = {
-    "podman run": ("Podman", _podman),
+    "podman run": ("Podman", nullcontext),
     "Quadlet": ("Podman", _podman_5),
     "docker run": ("Docker", _docker),
     "Compose": ("Docker", _docker),

@@ -26,14 +26,16 @@ def find() -> list[User]:
         with suppress(KeyError):
             users.append(pwd.getpwuid(int(owner)) if owner.isdigit() else pwd.getpwnam(owner))
     stores = storage.settings("rootless_storage_path") + storage.settings("graphroot")
-    return [user for user in dict.fromkeys(users) if user.pw_uid == 0 or _has_used(user, stores)]
+    stores.append(storage.DEFAULT_ROOT)
+    return [user for user in dict.fromkeys(users) if _has_used(user, stores)]
 
 
 def _has_used(user: User, stores: list[str]) -> bool:
     names = {"HOME": user.pw_dir, "USER": user.pw_name, "UID": user.pw_uid}
     for store in stores:
         with suppress(OSError):
-            if os.stat(Template(store).safe_substitute(names)).st_uid == user.pw_uid:
+            folders = Path(Template(store).safe_substitute(names)).glob("*-containers")
+            if any(folder.stat().st_uid == user.pw_uid for folder in folders):
                 return True
     signs = [f"{user.pw_dir}/{folder}/containers" for folder in (".config", ".local/share")]
     return any(map(os.path.exists, [*signs, f"/run/user/{user.pw_uid}/libpod"]))
