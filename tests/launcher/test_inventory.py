@@ -19,6 +19,7 @@ from ocishim.node.host import Host
 from ocishim.watch.commands import Command
 from ocishim.watch.containers import Containers
 from ocishim.watch.lineage import Lineage
+from ocishim.watch.who import Label
 
 from ..support.bed import run
 from ..support.stubs import script
@@ -165,6 +166,19 @@ def test_watch_counts_an_exec_that_went_past_the_launcher_as_unplaced(node, pids
         watch.result(watch.called(box.id, ""), set(), 0, True, through) for through in (True, False)
     ]
     assert (results, +watch.results) == (["placed", "unplaced"], {"placed": 1, "unplaced": 1})
+
+
+@pytest.mark.parametrize(("mode", "results"), [("definitive", ["placed"]), (None, [])])
+def test_watch_gives_one_result_to_an_exec_that_asks_for_a_place(node, pids, mode, results):
+    box = start(node, "crun 1.27", pids[0], **PLACED | {"mode": mode}, qos="guaranteed", cpus="4-5")
+    containers, call = watched(node), pids[1]
+    lineage = Lineage(containers, lambda _: Command("exec", "", Label(id=box.id)), lambda: None)
+    lineage.runtimes = frozenset({box.launcher.path.name})
+    lineage.executed(1, 0, call, str(box.launcher.path), call)
+    lineage.attached(call, int(lineage._hierarchy), f"/{box.id}")
+    lineage.executed(2, 4, call, "/bin/true", call)
+    lineage.exited(3, 4, call)
+    assert [ended.result for ended in lineage.ended] == [*containers.results.elements()] == results
 
 
 @pytest.mark.parametrize("version", ["runc 1.4.1", "crun 1.27"])

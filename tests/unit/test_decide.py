@@ -92,3 +92,10 @@ def test_of_equally_busy_cpus_the_lowest_is_best():
     load = Load(dict.fromkeys([7, 6, 5, 4], frozenset()))
     load.shares = {4: 0.9, 5: 0.52, 6: 0.48, 7: 0.2}
     assert load.harm() == {7: 0, 5: 1, 6: 2, 4: 3}
+
+
+def test_an_inherited_mask_that_lasts_lets_the_runtime_start_on_housekeeping_cpus():
+    cpus = {4, 5, 6, 7}
+    facts = make_facts("runc 1.1.5", cpuset=cpus, isolated=cpus, choice="last", is_root=False)
+    plan = decide(facts).outcome
+    assert (plan.handoff, plan.runtime_mask, plan.result) == ("inherit", {0, 7}, {7})

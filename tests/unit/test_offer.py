@@ -3,9 +3,11 @@
 import pytest
 
 from ocishim.cli import install
+from ocishim.core import argv
 from ocishim.core.runtimes import Runtime
 from ocishim.core.settings import Settings
 from ocishim.cpulist import render
+from ocishim.node import newcgroup
 from ocishim.node.host import Host
 
 from ..support.sysroot import Sysroot
@@ -36,3 +38,12 @@ def test_auto(tmp_path, monkeypatch, threads, isolated, files, offer):
     settings = Settings("", Runtime("runc", "1.4"))
     install._choose_offer(settings, "auto")
     assert render(settings.shared_cpus) == offer
+
+
+@pytest.mark.parametrize(
+    ("path", "early"), [("/pod/new", True), ("/pod", False), ("pod/new", False)]
+)
+def test_only_a_cgroup_that_is_certain_and_new_may_be_made_early(tmp_path, path, early):
+    Sysroot(tmp_path).write("sys/fs/cgroup/pod/cpuset.cpus.effective", "0-7")
+    cgroup = newcgroup.foresee(Host(str(tmp_path)), argv.parse("runc", ["create", "c"]), path)
+    assert cgroup.path == (f"/sys/fs/cgroup{path}" if early else "")
