@@ -7,6 +7,7 @@ import pytest
 
 from ocishim.core.decide import HOPELESS, NO_WORKLOAD, OWN_AFFINITY, decide
 from ocishim.core.load import Load
+from ocishim.core.request import EXEC_CPUS, TRANSITION, read_request
 
 from ..support.facts import make_facts
 
@@ -99,3 +100,9 @@ def test_an_inherited_mask_that_lasts_lets_the_runtime_start_on_housekeeping_cpu
     facts = make_facts("runc 1.1.5", cpuset=cpus, isolated=cpus, choice="last", is_root=False)
     plan = decide(facts).outcome
     assert (plan.handoff, plan.runtime_mask, plan.result) == ("inherit", {0, 7}, {7})
+
+
+@pytest.mark.parametrize(("container", "choice"), [("du", "idle"), ("log", "last")])
+def test_a_containers_own_annotation_wins_over_the_pods(container, choice):
+    notes = {TRANSITION: "definitive", EXEC_CPUS: "last", f"{EXEC_CPUS}/du": "idle"}
+    assert read_request(notes | {"io.kubernetes.cri.container-name": container}).choice == choice

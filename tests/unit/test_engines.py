@@ -100,3 +100,16 @@ def test_a_config_that_another_program_has_changed_meanwhile_is_not_written(tmp_
     main.write_text("old")
     change.apply()
     assert (main.read_text(), change.backup_of(main).read_text()) == ("new", "old")
+
+
+@pytest.mark.parametrize(
+    ("name", "lasting"),
+    [("containerd", "config.toml"), ("k3s", "config.toml.tmpl"), ("k0s", "99-ocishim.toml")],
+)
+def test_the_handler_goes_where_it_lasts(tmp_path, name, lasting):
+    """k0s merges its drop-ins into a file that the main one imports."""
+    node, table = Sysroot(tmp_path), f'version = 2\n[plugins."{config.CRI_V2}"]'
+    merged = node.write("run/k0s/containerd-cri.toml", table)
+    text = f'imports = ["{merged}"]' if name == "k0s" else table
+    setup = distributions.find(main=node.write(distributions.ALL[name].config, text))
+    assert place.choose(setup, config.load(setup.main), {}, "ocishim").path.name == lasting
