@@ -9,6 +9,7 @@ from ..core.facts import HAND_OFF, LEAVE_CPUSET, REACH, Facts
 from ..core.masks import Plan
 from ..node import cgroup, files, procfs
 from ..node.container import Container
+from ..node.host import Host
 from . import specfile
 from .invocation import Invocation
 from .notes import Notes
@@ -18,7 +19,7 @@ def apply(
     plan: Plan, facts: Facts, invocation: Invocation, container: Container, notes: Notes
 ) -> tuple[str, str] | None:
     """Return any step that could not be taken, and why. The exec must then be decided anew."""
-    host = container.host
+    host = Host(container.host.sysroot)  # Not the snapshot: this process may leave its cpuset.
     if plan.leaves_cpuset:
         try:
             files.write(f"{host.sysroot}{cgroup.mount(host, 'cpuset')}/cgroup.procs", "0")
