@@ -247,7 +247,7 @@ def test_another_launchers_note_is_not_replayed(bed, runtime):
 
 @pytest.mark.parametrize("runtime", ["crun", "old-crun"], indirect=True)
 def test_crun_survives_the_highest_cpu_that_it_is_given(bed, runtime):
-    everything = f"0-{binary.identify(str(RUNTIMES[runtime]), []).runtime.highest_cpu}"
+    everything = f"0-{binary.identify(str(RUNTIMES[runtime]), []).highest_cpu}"
     with bed.container(runtime, "0-1") as box:
         file = box.process_file(execCPUAffinity={"initial": everything, "final": everything})
         assert mask_of(box.call("exec", "-p", file, box.id, via=box.runtime).stdout) == "0-1"
