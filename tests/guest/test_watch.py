@@ -68,7 +68,7 @@ def test_it_is_silent_about_the_owner_and_its_shared_probes(report):
 @pytest.mark.parametrize(
     ("image", "name", "words"),
     [
-        ("oslat", "oslat", 'oslat --cpu-list "$OCISHIM_CPUS"'),
+        ("oslat", "oslat", "the container's cpuset.cpus as an option"),
         ("exec", "spin", 'taskset -c "$OCISHIM_CPUS"'),
     ],
     ids=["oslat", "exec"],

@@ -195,5 +195,8 @@ def idle_probe_beside_deadline_threads(bed, runtime):
 
 
 def rt_limit_with_the_default_sysctl(cpu):
+    """An earlier test's loops may have turned the fair servers off."""
+    for runtime in Path(load.DEBUG_DIR).glob("fair_server/cpu*/runtime"):
+        runtime.write_text("50000000")
     RT_RUNTIME.write_text("950000")
     return load.rt_limit(Host(), cpu)

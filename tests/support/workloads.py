@@ -85,7 +85,7 @@ def _watched(bed, options, kind, is_fixed, *watch_options):
     It owns only CPU 2: each loop of oslat's takes a large part of the emulator's time.
     """
     if kind == "oslat":
-        cpus = '--cpu-list "$OCISHIM_CPUS"' if is_fixed else ""
+        cpus = '--cpu-list "$(cat /sys/fs/cgroup/cpuset.cpus)"' if is_fixed else ""
         # Bare, too, it fails unless its main thread is given one of the container's CPUs.
         command = ["sh", "-c", f"exec /usr/bin/oslat --duration 900 --cpu-main-thread 2 {cpus}"]
     else:
