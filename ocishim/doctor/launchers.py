@@ -120,9 +120,11 @@ def _loads(python: str, library: Path) -> bool:
 
 def _exec_path(package: Path) -> dict[Path, bytes]:
     """Return the files that a runtime's call can use: also those at the top, and the script."""
-    found = package_files(package)
-    used = (path for path in found if path.parts[0] in (path.name, *_EXEC_PATH))
-    return {path: found[path] for path in [*used, *(path for path in found if path.match("*.sh"))]}
+    return {
+        path: data
+        for path, data in package_files(package).items()
+        if len(path.parts) == 1 or path.parts[0] in _EXEC_PATH or path.suffix == ".sh"
+    }
 
 
 def _refuses_a_bad_annotation(launcher: Launcher) -> bool:

@@ -104,10 +104,11 @@ def destination(container: Container, sub_cgroup: str = "") -> Destination:
 
 
 def machine(host: Host, sources: list[Isolation], cpuset: Cpus) -> Machine:
-    first = heuristic.eligible_cpu(cpuset, isolated_by(sources))
+    isolated = isolated_by(sources)
+    first = heuristic.eligible_cpu(cpuset, isolated)
     return Machine(
         sources=sources,
-        isolated=isolated_by(sources),
+        isolated=isolated,
         possible=host.possible,
         nodes=host.numa_nodes(),
         siblings=NO_CPUS if first is None else host.siblings(first),

@@ -19,7 +19,7 @@ def apply(
     plan: Plan, facts: Facts, invocation: Invocation, container: Container, notes: Notes
 ) -> tuple[str, str] | None:
     """Return any step that could not be taken, and why. The exec must then be decided anew."""
-    host = Host(container.host.sysroot)  # Not the snapshot: this process may leave its cpuset.
+    host = container.host
     if plan.leaves_cpuset:
         try:
             files.write(f"{host.sysroot}{cgroup.mount(host, 'cpuset')}/cgroup.procs", "0")
@@ -35,7 +35,8 @@ def apply(
         if plan.handoff == masks.GATE:
             from . import gate  # It needs the C library.
 
-            gate.arm(plan, facts, host, invocation, notes)
+            # Not the snapshot: this process may have left its cpuset.
+            gate.arm(plan, facts, Host(host.sysroot), invocation, notes)
     except (ImportError, OSError) as error:
         needs = "fanotify" if plan.handoff == masks.GATE else "a file in memory"
         return (HAND_OFF, f"{facts.runtime} needs {needs} for that ({error})")

@@ -45,7 +45,7 @@ SETTINGS: tuple[Setting, ...] = (
         "60",
         fine=r"[6-9]\d|\d{3,}",
     ),
-    NUMA_BALANCING := Value(
+    Value(
         "kernel.numa_balancing",
         "NUMA balancing makes a task fault on its own pages, and moves them closer to it.",
         "/proc/sys/kernel/numa_balancing",

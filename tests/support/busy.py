@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import subprocess
-import tempfile
 import time
 from contextlib import ExitStack, contextmanager
 
@@ -12,7 +11,7 @@ from ocishim.node import files, procfs
 
 from . import tracer
 from .bed import in_pod, mask_of_pid, ocishim, run
-from .execs import spinning
+from .execs import spinning, traced
 from .parts import BUSYBOX, PYTHON, Seen, descendants, wait_for
 
 # The kernel takes long to free this much memory, and holds the lock meanwhile.
@@ -21,18 +20,6 @@ import mmap, os, sys
 memory = mmap.mmap(-1, 400 << 20, mmap.MAP_SHARED | mmap.MAP_POPULATE)
 os.execv(sys.executable, sys.orig_argv)
 """
-
-
-def traced(trace, command):
-    """Run a call under the tracer. Returns its output and the CPUs that it touched."""
-    with tempfile.TemporaryFile() as output:
-        status = trace.start(command, output.fileno()).wait(90)
-        usage = trace.stop()
-        output.seek(0)
-        text = output.read()
-    if status or not usage.complete:
-        raise RuntimeError(f"status {status}, {usage}: {text}")
-    return text, usage.cpus
 
 
 def shared_probes_beside_loops(bed, runtime, cpus, options, count):
@@ -209,7 +196,7 @@ def cpus_touched_by_starts(bed, runtime, name, cpus, options=(), *, bare=False, 
             # One trace, so that it follows init through `start`.
             script = f'{" ".join(create)} && exec "$@"'
             start = box.argv("start", box.id, via=via)
-            touched |= traced(trace, ["sh", "-c", script, "-", *start])[1]
+            touched |= traced(trace, ["sh", "-c", script, "-", *start], 90)[1]
             mask = mask_of_pid(box.pid())
     return Seen(touched=touched, init_mask=mask)
 

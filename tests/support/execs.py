@@ -45,6 +45,18 @@ class Traced:
     log: list
 
 
+def traced(trace, command, seconds):
+    """Run a call under the tracer. Returns its output and the CPUs that it touched."""
+    with tempfile.TemporaryFile() as output:
+        status = trace.start(command, output.fileno()).wait(seconds)
+        usage = trace.stop()
+        output.seek(0)
+        text = output.read()
+    if status or not usage.complete:
+        raise RuntimeError(f"status {status}, {usage}: {text}")
+    return text, usage.cpus
+
+
 def traced_execs(
     bed, runtime, cpus, mode, choice=None, *, count=3, caller=None, partition=False, options=()
 ):
@@ -65,16 +77,9 @@ def traced_execs(
         trace = stack.enter_context(tracer.tracing())
         forms = [[box.id, *SHOW_MASK], ["--process", box.process_file(), box.id]]
         for number in range(count):
-            with tempfile.TemporaryFile() as output:
-                command = prefix + box.argv("exec", *forms[min(number, 1)])
-                status = trace.start(command, output.fileno()).wait(60)
-                usage = trace.stop()
-                output.seek(0)
-                text = output.read()
-            if status or not usage.complete:
-                raise RuntimeError(f"status {status}, {usage}: {text}")
+            text, touched = traced(trace, prefix + box.argv("exec", *forms[min(number, 1)]), 60)
             result.masks.add(mask_of(text))
-            result.cpus |= usage.cpus
+            result.cpus |= touched
         result.log = box.logged()
     return result
 
