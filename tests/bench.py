@@ -24,7 +24,7 @@ from .support.measure import (
 )
 from .support.parts import MAIN_RUNTIMES, RUNTIMES
 from .support.stubs import posing
-from .support.watchcost import measure_watch
+from .support.watchcost import measure_verdict, measure_watch
 
 ELIGIBLE = 1
 SHELLS = ("dash", "bash")
@@ -185,8 +185,16 @@ def report_watch(bed, runs):
             for cpus in [str(ELIGIBLE), *["0"] * 99]
         ]
         figures = measure_watch(boxes[0], ELIGIBLE, seconds=runs * 0.6)
+    print_figures("`watch`, with 100 containers", figures)
+
+
+def report_verdict(bed, runs):
+    print_figures("`watch --max-gap`", measure_verdict(bed, ELIGIBLE, seconds=runs * 0.6))
+
+
+def print_figures(title, figures):
     print()
-    print_row("`watch`, with 100 containers", ["Figure"])
+    print_row(title, ["Figure"])
     print_row("---", ["---"])
     for label, figure in figures.items():
         print_row(label, [figure])
@@ -211,7 +219,7 @@ def print_row(label, cells):
 
 
 def main():
-    parts = ["loss", "time", "create", "noise", "memory", "watch", "scale"]
+    parts = ["loss", "time", "create", "noise", "memory", "watch", "verdict", "scale"]
     parser = argparse.ArgumentParser(prog="./dev bench")
     parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--only", choices=parts, nargs="+")
@@ -235,6 +243,7 @@ def main():
             "noise": lambda: report_noise(bed, given.runs),
             "memory": lambda: report_memory(bed),
             "watch": lambda: report_watch(bed, given.runs),
+            "verdict": lambda: report_verdict(bed, given.runs),
             "scale": lambda: report_scale(bed, given.runs, stack),
         }
         for part in given.only or parts:

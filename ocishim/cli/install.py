@@ -75,7 +75,7 @@ def parser() -> options.Parser:
     parser.add_argument(
         "--deadline",
         metavar="SECONDS",
-        type=options.between(0.1, 86400),
+        type=options.duration(0.1, 86400),
         help="fail a create, start or detached exec that takes longer (default: never)",
     )
     parser.add_argument(

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -16,6 +18,9 @@ from ..node.host import SOURCES, Host
 
 PREFIX = Path("/usr/local")
 ID_HELP = "a container's name, id or start of an id; containerd://ID; NAMESPACE/POD[/CONTAINER]"
+
+_NS = {"ns": 1, "us": 1e3, "\u00b5s": 1e3, "\u03bcs": 1e3, "ms": 1e6, "s": 1e9, "": 1e9}
+_NS |= {"m": 60e9, "min": 60e9, "h": 3600e9, "d": 86400e9}
 
 
 class Parser(argparse.ArgumentParser):
@@ -86,16 +91,28 @@ def word(text: str) -> str:
     return text.strip().lower()
 
 
-def between(low: float, high: float, kind: type[float] = float) -> Callable[[str], float]:
-    def number(text: str) -> float:
-        try:
-            if low <= kind(text) <= high:
-                return kind(text)
-        except ValueError:
-            pass
+def between(low: int, high: int) -> Callable[[str], int]:
+    def number(text: str) -> int:
+        with suppress(ValueError):
+            if low <= int(text) <= high:
+                return int(text)
         raise argparse.ArgumentTypeError(f"{quoted(text)} is not a number from {low} to {high}")
 
     return number
+
+
+def duration(low: float, high: float) -> Callable[[str], float]:
+    """Return a reader of times, such as `20us` or `1.5 h`. A bare number is in seconds."""
+
+    def seconds(text: str) -> float:
+        match = re.fullmatch(r"([\d.]+(?:e-?\d{1,2})?) *(\D*)", text.strip().lower())
+        with suppress(ValueError, KeyError):
+            if match and low <= (value := float(match[1]) * _NS[match[2]] / 1e9) <= high:
+                return value
+        problem = f"{quoted(text)} is not a time from {low:g} to {high:g} seconds"
+        raise argparse.ArgumentTypeError(f"{problem}, such as 20us, 5ms, 30s, 10m or 2h")
+
+    return seconds
 
 
 def cpus(flag: str, text: str, host: Host) -> frozenset[int]:

@@ -29,12 +29,12 @@ def parser() -> options.Parser:
     parser.add_launcher()
     parser.add_root()
     parser.add_argument(
-        "--count", metavar="N", type=options.between(1, 1000, int), default=5, help="%(default)s"
+        "--count", metavar="N", type=options.between(1, 1000), default=5, help="%(default)s"
     )
     parser.add_argument(
         "--timeout",
         metavar="SECONDS",
-        type=options.between(0.1, 600),
+        type=options.duration(0.1, 600),
         default=10,
         help="for each exec (%(default)s)",
     )

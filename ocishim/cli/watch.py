@@ -13,45 +13,70 @@ from pathlib import Path
 
 from ..errors import Refusal, quoted
 from ..launchers import launcher
+from ..node import procfs
 from ..node.host import Host
 from ..system import atomic
-from ..trace.feed import BYTES_A_TURN
-from ..watch import LAG_SECONDS, TURN_SECONDS, Watch, log, metrics, table, verdict, watching
+from ..watch import TURN_SECONDS, Watch, log, metrics, table, timeline, verdict, watching
 from ..watch.checkup import Checkup
 from ..watch.output import Output
+from ..watch.records import Records
 from ..watch.scope import Selection
 from . import options
 
 TEXTFILE_SECONDS = 5
 SPIKE_SECONDS = 0.0001
-_TEST_ROOM = 4 * BYTES_A_TURN  # A test may cost more than a service, rather than lose events.
 
 
 def parser() -> options.Parser:
     parser = options.Parser(
         "watch",
-        "Name all that runs on an isolated CPU, other than the container that owns it.\n"
-        "On a terminal this is a live table; in a pipe, a log with a line for each exec.",
+        "Measure how late the threads on isolated CPUs are, and name all else that runs there.\n"
+        "On a terminal this is a live table; in a pipe, a log with a line for each exec.\n"
+        "To start it and to stop it, the kernel interrupts every CPU about 400 times each.",
         "",
         "--seconds 60 --json",
-        "--seconds 300 --max-gap 0.00002",
+        "--seconds 5m --max-gap 20us --trace worst.json",
         "--listen 9742",
     )
     parser.add_argument(
-        "--seconds", metavar="N", type=options.between(0.1, 10**8), help="default: until a signal"
+        "--seconds",
+        metavar="TIME",
+        type=options.duration(0.1, 10**8),
+        help="default: until a signal",
     )
     parser.add_argument(
         "--spike",
-        metavar="SECONDS",
-        type=options.between(0, 3600),
+        metavar="TIME",
+        type=options.duration(0, 3600),
         default=SPIKE_SECONDS,
-        help="log each time that an owner is kept from its CPU for longer (default: %(default)s)",
+        help="log each time that a judged thread is later than this (default: 100us)",
     )
     parser.add_argument(
         "--max-gap",
-        metavar="SECONDS",
-        type=options.between(1e-6, 3600),
+        metavar="TIME",
+        type=options.duration(1e-6, 3600),
         help="with --seconds, exit with 1 after a longer gap or a hang, and with 2 if unsure",
+    )
+    parser.add_argument(
+        "--threads",
+        metavar="PATTERN",
+        action="append",
+        default=[],
+        help="judge threads with such names, as in 'lcore-*' (default: real-time and busy ones)",
+    )
+    parser.add_argument(
+        "--owner",
+        metavar="UNIT-OR-PID",
+        action="append",
+        default=[],
+        type=_owner,
+        help="also judge this workload, which is in no container",
+    )
+    parser.add_argument(
+        "--trace",
+        metavar="FILE",
+        type=options.absolute,
+        help="at the end, write a timeline around the worst gaps, for Perfetto",
     )
     parser.add_argument("--json", action="store_true", help="print JSON objects, one on a line")
     parser.add_argument(
@@ -88,7 +113,10 @@ def main(args: list[str]) -> int:
     if os.geteuid():
         raise Refusal("watch needs root, for the kernel's tracer", "run it with sudo")
     isolated = options.cpus_of_this_machine("--isolated", given.isolated, Host())
-    selection = Selection(given.launcher, given.root, isolated, given.isolated_from)
+    if given.trace:
+        _check_writable("--trace", given.trace)
+    choice = tuple(given.threads), tuple(given.owner)
+    selection = Selection(given.launcher, given.root, isolated, given.isolated_from, *choice)
     scope, has_metrics = selection.scope(), bool(given.listen or given.textfile)
     if not has_metrics:  # A service waits for these, and meanwhile reports that they are missing.
         if given.launcher:
@@ -100,35 +128,39 @@ def main(args: list[str]) -> int:
 
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)  # A client may close its socket early.
     stops: list[int] = []
-    with watching(selection, scope, round(given.spike * 1e9)) as watch, ExitStack() as stack:
-        out, err = Output(1), Output(2)
+    spike_ns, is_test = round(given.spike * 1e9), bool(given.max_gap)
+    with watching(selection, scope, spike_ns, is_test) as watch, ExitStack() as stack:
+        watch.explainer.keeps_timelines = bool(given.trace)
+        out, err, records = Output(1), Output(2), Records(watch)
         publish = _publisher(given, selection, watch, (out, err), stack) if has_metrics else None
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) is not signal.SIG_IGN:
                 signal.signal(number, lambda number, _: stops.append(number))
-        view = _view(given, watch, out, err)
+        view = _view(given, watch, records, out, err)
         # With nothing to give but its lines, it ends with their reader, as in `watch | head`.
-        needs_reader = not has_metrics and not given.max_gap
+        needs_reader = not (has_metrics or given.max_gap or given.trace)
         is_whole = _run(
             given, watch, view, publish, lambda: bool(stops) or (needs_reader and out.is_broken)
         )
-        judged = _judge(watch, given.max_gap, is_whole) if given.max_gap else None
-        view.end(judged, given.max_gap or 0.0)
-    for stream in (out, err):
+        judged = records.verdict(given.max_gap, is_whole) if given.max_gap else None
+        view.end(judged)
+        trace = timeline.render(watch, records, judged) if given.trace else b""
+    for stream in (err, out):
         stream.drain(lambda: bool(stops))
+    if trace:
+        _write("--trace", given.trace, trace)
     if judged:
-        return verdict.STATUSES[judged.result]
+        return verdict.STATUSES[judged["result"]]
     return 128 + signal.SIGPIPE if out.is_broken and needs_reader else 0
 
 
 def _view(
-    given: argparse.Namespace, watch: Watch, out: Output, err: Output
+    given: argparse.Namespace, watch: Watch, records: Records, out: Output, err: Output
 ) -> log.Log | table.LiveTable:
     seconds = given.seconds or 0.0
     if os.isatty(1) and not given.json:
-        return table.LiveTable(watch, out, seconds)
-    terminal = err if os.isatty(2) else None
-    return log.Log(watch, out, terminal, as_json=given.json, seconds=seconds)
+        return table.LiveTable(watch, records, out, seconds)
+    return log.Log(watch, records, out, err, given.json, seconds)
 
 
 def _run(
@@ -139,23 +171,17 @@ def _run(
     is_stopped: Callable[[], bool],
 ) -> bool:
     """Return whether it has lasted for all of `--seconds`."""
-    end, is_last = time.monotonic() + (given.seconds or float("inf")), False
+    due, is_last = time.monotonic(), False
+    end = due + (given.seconds or float("inf"))
     while not is_last:
-        time.sleep(max(0, min(TURN_SECONDS, end - time.monotonic())))
+        time.sleep(max(0, min(due + TURN_SECONDS, end) - time.monotonic()))
+        due = time.monotonic()
         is_whole = time.monotonic() >= end
         is_last = is_whole or is_stopped()
-        if is_last:
-            time.sleep(LAG_SECONDS)
-        view.show(watch.turn(is_last, _TEST_ROOM if given.max_gap else BYTES_A_TURN))
+        view.show(watch.turn(is_last))
         if publish:
             publish(is_last)
     return is_whole
-
-
-def _judge(watch: Watch, max_gap: float, is_whole: bool) -> verdict.Verdict:
-    longest = max((gap.ns for gap in watch.gaps.worst), default=0)
-    run = verdict.Observed(longest, watch.hangs, watch.lost, bool(watch.ledger.in_use), is_whole)
-    return verdict.judge(run, round(max_gap * 1e9))
 
 
 def _publisher(
@@ -167,7 +193,7 @@ def _publisher(
 ) -> Callable[[bool], None]:
     checkup, (out, err) = Checkup(selection), streams
     stack.callback(checkup.end)
-    render = metrics.Page(watch, lambda: checkup.findings, lambda: out.dropped).text
+    render = metrics.Metrics(watch, lambda: checkup.findings, lambda: out.dropped).text
     if given.listen:
         from ..watch import server  # Only this needs Python's HTTP modules.
 
@@ -201,13 +227,34 @@ class _Textfile:
 
     def _write(self) -> None:
         self.written = time.monotonic()
-        if self.path.exists() and not self.path.is_file():
-            raise Refusal(f"--textfile {self.path} is no plain file", "name one, such as x.prom")
-        try:
-            atomic.replace(self.path, self.render(), atomic.READABLE)
-        except OSError as error:
-            problem = f"can't write {self.path}: {error.strerror}"
-            raise Refusal(problem, "check the folder of --textfile") from None
+        _write("--textfile", self.path, self.render())
+
+
+def _check_writable(flag: str, path: Path) -> None:
+    if path.exists() and not path.is_file():
+        raise Refusal(f"{flag} {path} is no plain file", "name one")
+    if not os.access(path.parent, os.W_OK):
+        raise Refusal(f"can't write {path}", f"check the folder of {flag}")
+
+
+def _write(flag: str, path: Path, data: bytes) -> None:
+    _check_writable(flag, path)
+    try:
+        atomic.replace(path, data, atomic.READABLE)
+    except OSError as error:
+        problem = f"can't write {path}: {error.strerror}"
+        raise Refusal(problem, f"check the folder of {flag}") from None
+
+
+def _owner(text: str) -> str:
+    text = text.strip()
+    if text.isascii() and text.isdigit():
+        if not (pid := procfs.leader(int(text))):
+            raise argparse.ArgumentTypeError(f"there is no process {text[:20]}")
+        return str(pid)
+    if not re.fullmatch(r"[\w@:.\\-]+", text, re.ASCII):
+        raise argparse.ArgumentTypeError(f"{quoted(text)} is neither a unit's name nor a pid")
+    return text if text.endswith((".service", ".scope", ".slice")) else f"{text}.service"
 
 
 def _address(text: str) -> tuple[str, int]:

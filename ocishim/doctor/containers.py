@@ -40,6 +40,8 @@ def check(entry: Entry, node: Inventory) -> Iterator[Finding]:
         )
     yield from _stale_view(entry)
     yield from threads.on_shared_cpus(entry)
+    if len(owned) > 1:
+        yield from threads.crowded(entry, node, owned)
     if entry.status == UNKNOWN:
         yield _unknown(entry)
     if entry.route.lack:

@@ -66,6 +66,18 @@ def fix(container: Container, facts: Facts, decision: Decision, rival: Task) -> 
     return f"To keep its execs off its CPUs, {USE_AUTO}."
 
 
+def spread(tid: int, free: Cpus) -> str:
+    """Return how to give a thread a CPU of its own. `free` are its workload's idle ones."""
+    if not free:
+        return (
+            "Give the workload another CPU, or the thread that must not wait the higher priority."
+        )
+    return (
+        f"Have the workload pin each of them to a CPU of its own. CPU {render(free)} is free; for "
+        f"now, run on the node: `taskset -pc {min(free)} {tid}`."
+    )
+
+
 @dataclass(frozen=True)
 class OnSharedCpu:
     """A thread that keeps a CPU busy which was added to its container's cpuset for execs."""

@@ -89,6 +89,6 @@ def _choice(name: str, allowed: list[str], value: str = "") -> str:
 
 def _number(name: str, default: int, least: int) -> int:
     try:
-        return int(options.between(least, 600, int)(os.environ.get(name) or str(default)))
+        return options.between(least, 600)(os.environ.get(name) or str(default))
     except argparse.ArgumentTypeError as error:
         raise Refusal(f"{name}: {error}", "fix the DaemonSet") from None

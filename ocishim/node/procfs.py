@@ -24,6 +24,7 @@ class Task:
         self.state = fields[0]
         self.session = int(fields[3])
         self.flags = int(fields[6])
+        self.minor_faults, self.major_faults = int(fields[7]), int(fields[9])
         self.cpu_ticks = int(fields[11]) + int(fields[12])
         self.priority = int(fields[15])  # The lowest runs first.
         self.start_ticks = int(fields[19])

@@ -1,29 +1,34 @@
-"""The kernel's events, in order of time, at a bounded cost.
+"""The pages of one instance's buffers, at a bounded cost.
 
 It never waits on a buffer: a waiter makes the CPU that writes the next event interrupt itself.
 """
 
-import bisect
+from __future__ import annotations
+
+import math
 import mmap
 import os
 import re
 import resource
-from contextlib import ExitStack
-from operator import itemgetter
+import threading
+import time
+from collections import deque
+from contextlib import ExitStack, suppress
+from operator import attrgetter
 from pathlib import Path
 
 from ..cpulist import Cpus, render
 from ..node import files
 from . import ring, tracefs
-from .ring import Event
+from .pages import LOSS_BEGINS, LOSS_ENDS, Page, Pages
 
-LOST = "lost"  # At each end of a time in which a CPU's events were lost.
-BYTES_A_TURN = 256 << 10  # About 10,000 events; the rest of a flood is dropped.
 NOT_RUNNABLE = 0xFF  # In `prev_state`. A task that was preempted has only a higher bit.
 # Each event with its fields, and with those fields of which one must be an isolated CPU.
 Events = dict[str, tuple[str, str]]
-_MOST_PAGES = (2 << 20) // mmap.PAGESIZE  # More than a buffer of the default size has.
-_LOSSES = re.compile(r"(?m)^(?:overrun|commit overrun|dropped events|read events): (\d+)")
+_PAGES_A_CALL, _CALLS_A_DRAIN = 64, 16  # More in all than a buffer of the default size has.
+# A buffer that fills fast is read when it should have this many pages, but no sooner than this.
+_PAGES_A_DRAIN, _SOONEST_NS = 16, 20 * 10**6
+_STATS = re.compile(r"(?m)^(overrun|commit overrun|dropped events|read events): (\d+)")
 
 
 class _Buffer:
@@ -31,74 +36,138 @@ class _Buffer:
         self.folder, self.cpu = folder, cpu
         self.fd = os.open(folder / "trace_pipe_raw", os.O_RDONLY | os.O_NONBLOCK)
         stack.callback(os.close, self.fd)
-        self.decoded = self.lost = self.time = 0
+        self.queue: deque[Page] = deque()
+        self.held = self.lost = 0  # Bytes in the queue, and events.
+        self.drained = self.due = time.monotonic_ns()
+        self._read = self._dropped = 0  # Bytes.
 
-    def pages(self) -> list[bytes]:
+    def read(self, scratch: list[memoryview], until: int) -> list[bytes]:
+        """One call takes many pages, since after each call this thread waits for Python's lock."""
         found: list[bytes] = []
-        try:
-            while len(found) < _MOST_PAGES and (page := os.read(self.fd, mmap.PAGESIZE)):
-                found.append(page)
-        except OSError:
-            pass  # It is empty, or its CPU has never been online.
+        with suppress(OSError):  # It is empty, or its CPU has never been online.
+            for _ in range(_CALLS_A_DRAIN):
+                count = os.readv(self.fd, scratch) // mmap.PAGESIZE
+                found += map(ring.trimmed, scratch[:count])
+                if not count or ring.start_time(found[-1]) > until:
+                    break
         return found
 
-    def decode(
-        self, pages: list[bytes], layouts: dict[int, ring.Layout], has_loss: bool
-    ) -> list[Event]:
-        events: list[Event] = []
+    def drain(self, scratch: list[memoryview], latest_ns: int) -> None:
+        now, known_until = time.monotonic_ns(), self.drained
+        pages = self.read(scratch, now)
         for page in pages:
-            if (has_loss and not events) or ring.follows_a_loss(page):
-                ends = (self.time, ring.start_time(page))
-                events += [(end, self.cpu, LOST, 0, []) for end in ends]
-                has_loss = True
-            if found := ring.events(page, self.cpu, layouts):
-                events += found
-                self.decoded, self.time = self.decoded + len(found), found[-1][0]
-        if has_loss:
-            gone = sum(map(int, _LOSSES.findall(files.peek(f"{self.folder}/stats"))))
-            self.lost = max(self.lost, gone - self.decoded)
-        return events
+            start = ring.start_time(page)
+            if ring.follows_a_loss(page):
+                self.queue += (Page(min(known_until, start), LOSS_BEGINS), Page(start, LOSS_ENDS))
+                self._count_losses()
+            self.queue.append(Page(start, page))
+            self.held, self._read = self.held + len(page), self._read + len(page)
+            known_until = start
+        pause = (now - self.drained) * _PAGES_A_DRAIN // len(pages) if pages else latest_ns
+        self.drained, self.due = now, now + max(_SOONEST_NS, min(pause, latest_ns))
+
+    def drop_older_half(self) -> None:
+        start, kept = self.queue[0].start, self.held // 2
+        while self.held > kept:
+            self._dropped += len(self._pop().data)
+        end = self.queue[0].start if self.queue else time.monotonic_ns()
+        self.queue.extendleft((Page(end, LOSS_ENDS), Page(start, LOSS_BEGINS)))
+        self._count_losses()
+
+    def take(self, now: int) -> list[Page]:
+        found = []
+        while self.queue and self.queue[0].start <= now:
+            found.append(self._pop())
+        return found
+
+    def _pop(self) -> Page:
+        page = self.queue.popleft()
+        self.held -= 0 if page.is_loss else len(page.data)
+        return page
+
+    def _count_losses(self) -> None:
+        """Pages that are dropped here are taken to have as many events as the others."""
+        stats = {key: int(n) for key, n in _STATS.findall(files.peek(f"{self.folder}/stats"))}
+        dropped = math.ceil(stats.pop("read events", 0) * self._dropped / max(1, self._read))
+        self.lost = max(self.lost + 1, sum(stats.values()) + dropped)
 
 
 class Feed:
-    def __init__(self, instance: Path, events: Events, present: Cpus, stack: ExitStack) -> None:
-        self._instance = instance
-        self._events = {instance / "events" / name: fields for name, fields in events.items()}
-        layouts = (
-            ring.Layout(folder.name, (folder / "format").read_text(), tuple(fields.split()))
-            for folder, (fields, _) in self._events.items()
-        )
-        self._layouts = {layout.id: layout for layout in layouts}
-        self._held: list[Event] = []
+    def __init__(
+        self, instance: Path, events: Events, present: Cpus, room: int, stack: ExitStack
+    ) -> None:
+        """It holds `room` bytes at most. In a flood the fullest buffer loses its oldest."""
+        self._instance, self._events, self._room = instance, events, room
         tracefs.configure(instance, {"trace_clock": "mono"})
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 2 * len(present) + 1024), most))
         self._buffers = [_Buffer(instance / f"per_cpu/cpu{cpu}", cpu, stack) for cpu in present]
+        memory, size = memoryview(bytearray(_PAGES_A_CALL * mmap.PAGESIZE)), mmap.PAGESIZE
+        self._scratch = [memory[at : at + size] for at in range(0, len(memory), size)]
+        self._latest_ns = self._forgotten = 0
+        self._lock = threading.Lock()
 
     @property
     def lost(self) -> int:
-        return sum(buffer.lost for buffer in self._buffers)
+        return sum(buffer.lost for buffer in self._buffers) - self._forgotten
 
-    def follow(self, isolated: Cpus) -> None:
-        for folder, (_, fields) in self._events.items():
+    def forget_losses(self) -> None:
+        self._forgotten += self.lost
+
+    def layouts(self, fields: dict[str, str] | None = None) -> ring.Layouts:
+        """Return those of all its events; or of some, by name, with other fields."""
+        found: ring.Layouts = {}
+        for path, (usual, _) in self._events.items():
+            name = path.partition("/")[2]
+            if fields is None or name in fields:
+                text = (self._instance / "events" / path / "format").read_text()
+                found |= ring.layout(name, text, (fields[name] if fields else usual).split())
+        return found
+
+    def follow(self, isolated: Cpus, filters: dict[str, str] | None = None) -> None:
+        """`filters` are by an event's name, and have {} in place of the usual one."""
+        for path, (_, fields) in self._events.items():
+            folder = self._instance / "events" / path
             if fields:
-                (folder / "filter").write_text(cpu_filter(fields.split(), isolated))
+                usual = cpu_filter(fields.split(), isolated)
+                (folder / "filter").write_text((filters or {}).get(folder.name, "{}").format(usual))
             (folder / "enable").write_text("1")
+        self.turn_on()
+
+    def is_on(self) -> bool:
+        return files.peek(f"{self._instance}/tracing_on") != "0"
+
+    def turn_on(self) -> None:
         tracefs.configure(self._instance, {"tracing_on": "1"})
 
-    def until(self, now: int, room: int = BYTES_A_TURN) -> list[Event]:
-        """Later events are held back, since another CPU's earlier ones may be unread."""
-        full = [(buffer, pages) for buffer in self._buffers if (pages := buffer.pages())]
-        events = self._held
-        # The quiet CPUs go first, so that a flood on one costs the others nothing.
-        for number, (buffer, pages) in enumerate(sorted(full, key=lambda pair: len(pair[1]))):
-            kept = _newest(pages, room // (len(full) - number))
-            room -= sum(map(ring.length, kept))
-            events += buffer.decode(kept, self._layouts, has_loss=len(kept) < len(pages))
-        events.sort(key=itemgetter(0))
-        end = bisect.bisect([event[0] for event in events], now)
-        self._held = events[end:]
-        return events[:end]
+    def pages(self, now: int) -> Pages:
+        """Return those that start by `now`, which is in the past."""
+        self._drain([buffer for buffer in self._buffers if buffer.drained <= now])
+        with self._lock:
+            return {buffer.cpu: buffer.take(now) for buffer in self._buffers if buffer.queue}
+
+    def keep_up(self, latest_ns: int, stack: ExitStack) -> None:
+        """Have a thread read each buffer before it is full, and at least this often."""
+
+        def run() -> None:
+            pause = 0
+            while not has_ended.wait(pause / 1e9):
+                now = time.monotonic_ns()
+                self._drain([buffer for buffer in self._buffers if buffer.due <= now])
+                pause = max(_SOONEST_NS, min(buffer.due for buffer in self._buffers) - now)
+
+        self._latest_ns, has_ended = latest_ns, threading.Event()
+        thread = threading.Thread(target=run, daemon=True)
+        thread.start()
+        stack.callback(thread.join)
+        stack.callback(has_ended.set)
+
+    def _drain(self, buffers: list[_Buffer]) -> None:
+        with self._lock:
+            for buffer in buffers:
+                buffer.drain(self._scratch, self._latest_ns)
+            while sum(buffer.held for buffer in self._buffers) > self._room:
+                max(self._buffers, key=attrgetter("held")).drop_older_half()
 
 
 def available(instance: Path, events: Events) -> Events:
@@ -117,12 +186,3 @@ def cpu_filter(fields: list[str], cpus: Cpus) -> str:
     ranges = ranges if len(ranges) <= 32 else [[ranges[0][0], ranges[-1][1]]]
     terms = [f"({field}>={low}&&{field}<={high})" for field in fields for low, high in ranges]
     return "||".join(terms) or f"{fields[0]}<0"
-
-
-def _newest(pages: list[bytes], room: int) -> list[bytes]:
-    """Keep at least one, from which to learn what runs now."""
-    count = 1
-    room -= ring.length(pages[-1])
-    while count < len(pages) and (room := room - ring.length(pages[-count - 1])) >= 0:
-        count += 1
-    return pages[-count:]

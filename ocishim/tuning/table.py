@@ -37,7 +37,7 @@ SETTINGS: tuple[Setting, ...] = (
     SYSTEMD := services.SystemdAffinity(),
     CLOCK := boot.StableClock(),
     RT_THROTTLING := tradeoffs.RtThrottling(),
-    tradeoffs.TimerMigration(),
+    TIMER_MIGRATION := tradeoffs.TimerMigration(),
     STAT_INTERVAL := Value(
         "vm.stat_interval",
         "A longer vm.stat_interval means fewer runs of a worker, and older memory statistics.",
@@ -81,7 +81,7 @@ SETTINGS: tuple[Setting, ...] = (
         fine="performance",
         option=POWER,
     ),
-    Value(
+    RESUME_LATENCY := Value(
         "pm_qos_resume_latency_us",
         "A CPU in a deep idle state wakes late, and uses less power.",
         CPU_DIR + "/cpu{cpu}/power/pm_qos_resume_latency_us",

@@ -60,3 +60,8 @@ class TimerMigration(Setting):
             f"timers that are set on CPU {render(split.isolated)} stay there",
             f"For a loop that never sleeps, run `echo 1 > {_TIMER_MIGRATION}`.",
         )
+
+    def turn_off(self, host: Host) -> str:
+        if host.text(_TIMER_MIGRATION) != "1":
+            return ""
+        return f"To keep each timer on its own CPU, run `echo 0 > {_TIMER_MIGRATION}`. {self.why}"

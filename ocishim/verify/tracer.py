@@ -3,7 +3,7 @@
 import os
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +11,8 @@ from pathlib import Path
 from ..cpulist import NO_CPUS
 from ..node.host import Host
 from ..trace import tracefs
-from ..trace.feed import LOST, NOT_RUNNABLE, Events, Feed
+from ..trace.feed import NOT_RUNNABLE, Events, Feed
+from ..trace.pages import LOST, Decoder
 from ..trace.ring import Event
 
 EVENTS: Events = {
@@ -48,12 +49,12 @@ class Usage:
         self.seconds[cpu] = self.seconds.get(cpu, 0.0) + seconds
 
 
-def sum_up(events: list[Event], root: int) -> Usage:
+def sum_up(events: Iterable[Event], root: int) -> Usage:
     """Return the usage of `root` and all that it forked. Pure."""
     usage, family = Usage(), {root}
     running_since: dict[int, int] = {}
     waiting: dict[int, set[int]] = {}  # By CPU: the other threads that the family has preempted.
-    for now, cpu, name, tid, values in events:
+    for now, cpu, name, (tid, *values) in events:
         if name == LOST:
             usage.complete = False
         elif name == "sched_switch":
@@ -84,7 +85,7 @@ class Tracer:
         self._root = 0
         # With no filter the events would fire on every CPU, isolated ones too.
         tracefs.configure(instance, {"options/event-fork": "1", "set_event_pid": str(os.getpid())})
-        self._feed = Feed(instance, EVENTS, Host().present(), stack)
+        self._feed = Feed(instance, EVENTS, Host().present(), _MOST_BYTES, stack)
         self._feed.follow(NO_CPUS)
         self.stop()
 
@@ -109,7 +110,9 @@ class Tracer:
 
     def stop(self) -> Usage:
         tracefs.configure(self._instance, {"tracing_on": "0"})
-        return sum_up(self._feed.until(time.monotonic_ns(), _MOST_BYTES), self._root)
+        now = time.monotonic_ns()
+        events = Decoder(self._feed.layouts()).events(self._feed.pages(now), now)
+        return sum_up(events, self._root)
 
 
 @contextmanager

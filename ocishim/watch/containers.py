@@ -75,6 +75,9 @@ class Containers:
         self._by_leaf: dict[str, list[Watched]] = {}
         self._by_path: dict[str, Watched | None] = {}
         self._is_first = True
+        self._by_cpuset: dict[int, Watched] = {}
+        self._at_work: dict[Watched, set[int]] = {}
+        self._pools: set[Cpus] = set()
 
     @property
     def unprotected(self) -> int:
@@ -106,6 +109,15 @@ class Containers:
         if self.owners.get(cpu) is watched:
             return True
         return watched.owned.get(cpu, float("-inf")) > time.monotonic() - _GRACE_SECONDS
+
+    def is_pooled(self, watched: Watched) -> bool:
+        return watched.claim.cpus in self._pools
+
+    def note_at_work(self, cpus: dict[Watched, set[int]]) -> None:
+        """Take the CPUs on which each container has a real-time or busy thread."""
+        if cpus != self._at_work:
+            self._at_work = cpus
+            self._choose_owners()
 
     def cpus_of(self, watched: Watched | None) -> Cpus:
         """Return those that it owns, or has just given up."""
@@ -158,7 +170,7 @@ class Containers:
             self._by_leaf.setdefault(watched.cpuset_dir.rpartition("/")[2], []).append(watched)
             self._read_marks(watched)
         live = [watched for watched in found if procfs.is_alive(watched.pid)]
-        self._share_out(live, isolated, now)
+        self._share_out(live, isolated)
         self._is_first = False
 
     def result(
@@ -197,13 +209,23 @@ class Containers:
         watched.stamp = stamp
         return watched
 
-    def _share_out(self, live: list[Watched], isolated: Cpus, now: float) -> None:
-        for cpu, watched in self.owners.items():
-            watched.owned[cpu] = now
+    def _share_out(self, live: list[Watched], isolated: Cpus) -> None:
+        self._pools = {watched.claim.cpus for watched in live if watched.claim.is_pooled}
         found = owned({watched: watched.claim for watched in live}, isolated)
         # Where owners overlap, the smaller cpuset wins, and then the older container.
         ranked = sorted(found, key=lambda watched: (len(watched.claim.cpus), watched.born_ns))
-        self.owners = {cpu: watched for watched in reversed(ranked) for cpu in found[watched]}
+        self._by_cpuset = {cpu: watched for watched in reversed(ranked) for cpu in found[watched]}
+        self._choose_owners()
+
+    def _choose_owners(self) -> None:
+        """A container that is at work does not lose its CPUs to one that only has them listed."""
+        for cpu, watched in self.owners.items():
+            watched.owned[cpu] = time.monotonic()
+        self.owners = dict(self._by_cpuset)
+        for watched, cpus in self._at_work.items():
+            for cpu in cpus if not watched.gone else ():
+                if self.owners.get(cpu) not in self._at_work:
+                    self.owners[cpu] = watched
 
     def _read_marks(self, watched: Watched) -> None:
         if not watched.asks_for_a_place:

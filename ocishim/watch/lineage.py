@@ -17,7 +17,7 @@ from ..node import files, procfs
 from . import who
 from .commands import Command
 from .containers import Containers, Watched
-from .who import TASK, Label, Sender, Who
+from .who import IDLE, OWN, TASK, THREAD, Label, Sender, Who
 
 CLONE_THREAD, CLONE_INTO_CGROUP = 1 << 16, 1 << 33
 _LINGER_NS = 2 * 10**9  # A task runs on for a moment after its exit event.
@@ -40,7 +40,7 @@ class RuntimeCall:
     cpus: set[int] = field(default_factory=set)
     isolated_ns: int = 0
     has_pinned_itself: bool = False  # To its container's own CPUs.
-    is_workload: bool = False  # It has stayed busy there; the ledger decides that.
+    is_workload: bool = False  # It has stayed busy there, or is real-time.
     starts_on: Cpus | None = None  # What the container that it creates owns, once that is known.
     pids: set[int] = field(default_factory=set)  # Its first few processes.
 
@@ -70,6 +70,7 @@ class Process:
     pid: int = 0
     name: str = ""
     unit: str = ""
+    owner: str = ""  # What `--owner` calls it, or one of its ancestors.
     is_kernel: bool = False
     is_command: bool = False  # It is an exec's command, or descends from that.
     has_known_past: bool = False  # Otherwise it may have been a launcher, or a launcher's child.
@@ -78,9 +79,16 @@ class Process:
 
 class Lineage:
     def __init__(
-        self, containers: Containers, command_of: Callable[[int], Command], look: Callable[[], None]
+        self,
+        containers: Containers,
+        owners: tuple[str, ...],
+        command_of: Callable[[int], Command],
+        look: Callable[[], None],
+        is_realtime: Callable[[int], bool],
     ) -> None:
-        """`look` brings `containers` up to date."""
+        """`owners` are units and pids. `look` brings `containers` up to date."""
+        self._owners, self._is_realtime = owners, is_realtime
+        self._thread_names: dict[int, str] = {}  # For this turn.
         self.runtimes: frozenset[str] = frozenset()  # Patterns of file names, launchers' too.
         self.ended: list[RuntimeCall] = []
         self._containers, self._command_of, self._look = containers, command_of, look
@@ -92,47 +100,70 @@ class Lineage:
         self._deaths: deque[tuple[int, int]] = deque()
         self._size = 0
 
-    def identify(self, tid: int, name: str, cpu: int) -> tuple[Who | None, RuntimeCall | None]:
-        """Return no one for the idle task and for the CPU's owner."""
+    def identify(self, tid: int, name: str, cpu: int) -> tuple[Who, RuntimeCall | None]:
         if not tid:
-            return None, None
-        process = self._process(tid)
+            return IDLE, None
+        process = self.process(tid)
         if process.is_kernel:
             return who.kthread(name), None
         if call := process.call:
             watched = call.container
-            is_at_home = watched and process.is_command and self._containers.owns(watched, cpu)
-            if watched and is_at_home and watched.is_self_pinned(tid, cpu):
-                call.has_pinned_itself = True
-                if call.is_workload:
-                    return None, None
+            if watched and process.is_command and self._containers.owns(watched, cpu):
+                is_realtime = self._is_realtime(tid)
+                call.is_workload |= is_realtime
+                if is_realtime or watched.is_self_pinned(tid, cpu):
+                    call.has_pinned_itself = True
+                    if call.is_workload:
+                        return Who(OWN, THREAD, name, watched.label), None
             return Who(TASK, "exec" if call.is_exec else "runtime", name, call.label), call
         if container := self._containers.in_cgroup(process.cgroup):
             is_owner = self._containers.owns(container, cpu)
-            return None if is_owner else Who(TASK, "pod", name, container.label), None
+            return Who(*((OWN, THREAD) if is_owner else (TASK, "pod")), name, container.label), None
+        if process.owner:
+            return Who(OWN, THREAD, name, unit=process.unit), None
         return Who(TASK, "host" if process.cgroup else "unknown", name, unit=process.unit), None
 
+    def container_of(self, process: Process) -> Watched | None:
+        """Return the one whose program it is, which a runtime's own processes are not."""
+        if process.call:
+            return process.call.container if process.is_command else None
+        return self._containers.in_cgroup(process.cgroup)
+
     def sender(self, tid: int, cpu: int) -> Sender | None:
-        """Return a task's process as the sender of a request to `cpu`, if it is known."""
-        process = self._process(tid)
+        """Return a task as the sender of a request to `cpu`, if it is known."""
+        process = self.process(tid)
         if process.is_kernel:
-            # It is born as kthreadd. To a worker's name /proc adds its workqueue of the moment.
-            if process.name in ("", "kthreadd") and (name := files.peek(f"/proc/{tid}/comm")):
-                process.name = re.sub(r"^(kworker/[^-+]{2,})[-+].*", r"\1", name)
-            return Sender(process.name, tid, is_kernel=True)
+            # It is born as kthreadd.
+            if process.name in ("", "kthreadd"):
+                process.name = self.name(tid)
+            return Sender(process.name, tid, is_kernel=True, tid=tid)
         if not process.cgroup:
             return None
         call = process.call
         watched = call.container if call else self._containers.in_cgroup(process.cgroup)
-        if not watched:
-            label = call.label if call else Label()
-            return Sender(process.name, process.pid, label, "" if label.id else process.unit)
-        is_own = not call or call.is_workload or call.is_start
-        is_owner = is_own and self._containers.owns(watched, cpu)
-        return Sender(process.name, process.pid, watched.label, is_owner=is_owner)
+        if watched:
+            is_own = not call or call.is_workload or call.is_start
+            label, is_owner = watched.label, is_own and self._containers.owns(watched, cpu)
+        else:
+            label, is_owner = call.label if call else Label(), bool(process.owner)
+        unit, thread = "" if label.id else process.unit, self.name(tid) if is_owner else ""
+        return Sender(process.name, process.pid, label, unit, False, is_owner, thread, tid)
+
+    def name(self, tid: int) -> str:
+        """Return a thread's own, or that of its process if it has gone."""
+        if tid not in self._thread_names:
+            name = files.peek(f"/proc/{tid}/comm") or self.process(tid).name or "(gone)"
+            # To a worker's name /proc adds its workqueue of the moment.
+            self._thread_names[tid] = re.sub(r"^(kworker/[^-+]{2,})[-+].*", r"\1", name)
+        return self._thread_names[tid]
+
+    def read_all(self) -> None:
+        """Read the processes that are older than the trace, since one may end before it is met."""
+        for pid in procfs.pids():
+            self.process(pid)
 
     def born(self, cpu: int, parent: int, tid: int, flags: int) -> None:
-        process = self._process(parent)
+        process = self.process(parent)
         self._dead.pop(tid, None)
         if call := process.call:
             call.members += 1
@@ -144,20 +175,22 @@ class Lineage:
         if flags & CLONE_INTO_CGROUP:  # It joins with no event.
             known = call and call.container and call.container.cpuset_dir
             self._join(process, known or _cgroup_line(tid, "cpuset")[1] or process.cgroup)
-            process.unit = _unit(_cgroup_line(tid, _SYSTEMD)[1])
+            self._join_unit(process, _cgroup_line(tid, _SYSTEMD)[1])
         self._tasks[tid] = process
 
     def attached(self, tid: int, hierarchy: int, path: str) -> None:
         if str(hierarchy) == self._hierarchy:
-            self._join(self._process(tid), path)
+            self._join(self.process(tid), path)
         if str(hierarchy) == self._unit_hierarchy:
-            self._process(tid).unit = _unit(path)
+            self._join_unit(self.process(tid), path)
 
     def executed(self, now: int, cpu: int, pid: int, path: str, old_tid: int) -> None:
-        process = self._process(old_tid)
+        process = self.process(old_tid)
         if old_tid != pid:  # A thread takes the place of its leader, whose exit has been seen.
             self._tasks[pid] = self._tasks.pop(old_tid, process)
-        process.is_kernel, name = False, os.path.basename(path)
+        if process.is_kernel:  # A helper that the kernel runs, such as modprobe.
+            process.is_kernel, process.pid, process.cgroup = False, pid, "/"
+        name = os.path.basename(path)
         if not path.startswith("/proc/"):
             process.name = name[:15]
         container = self._containers.in_cgroup(process.cgroup)
@@ -202,6 +235,7 @@ class Lineage:
                 self._starts.remove(call)
 
     def tidy(self, now: int, is_thorough: bool) -> None:
+        self._thread_names = {}
         while self._deaths and self._deaths[0][0] < now - _LINGER_NS:
             self._dead.pop(self._deaths.popleft()[1], None)
         if is_thorough or len(self._tasks) > 2 * self._size + 2000:  # Exits may have been lost.
@@ -223,6 +257,11 @@ class Lineage:
         process.cgroup = path
         if (call := process.call) and not call.container:
             self._find_container(call, process)
+
+    def _join_unit(self, process: Process, path: str) -> None:
+        process.unit = _unit(path)
+        if not process.owner.isdigit():
+            process.owner = next((name for name in path.split("/") if name in self._owners), "")
 
     def _find_container(self, call: RuntimeCall, process: Process) -> None:
         label, root = call.command.label, call.command.root
@@ -247,13 +286,13 @@ class Lineage:
         if process.call and process.is_command and cpu is not None:
             process.call.cpus.add(cpu)
 
-    def _process(self, tid: int) -> Process:
+    def process(self, tid: int) -> Process:
         if process := self._tasks.get(tid) or self._dead.get(tid):
             return process
-        if not (task := procfs.thread(tid)):
+        if not tid or not (task := procfs.thread(tid)):
             return Process()
         pid = procfs.leader(tid) or tid
-        process = self._process(pid) if pid != tid else self._older(task)
+        process = self.process(pid) if pid != tid else self._older(task)
         if process.call:
             process.call.members += 1
         self._tasks[tid] = process
@@ -264,12 +303,21 @@ class Lineage:
         if task.flags & procfs.PF_KTHREAD:
             return Process(is_kernel=True)
         cgroup, unit = (_cgroup_line(task.pid, name)[1] for name in ("cpuset", _SYSTEMD))
-        process = Process(cgroup, task.pid, task.name, _unit(unit))
+        process = Process(cgroup, task.pid, task.name)
+        pids = (pid for pid in self._owners if pid.isdigit())
+        process.owner = next((pid for pid in pids if procfs.descends_from(task.pid, int(pid))), "")
+        self._join_unit(process, unit)
         container = self._containers.in_cgroup(process.cgroup)
         if container and origin.is_of_exec(task.pid, container.pid):
             process.call = RuntimeCall(Command("exec"), container=container)
             process.is_command = not task.name.startswith("runc:")
         return process
+
+
+def is_in_cgroup(tid: int, path: str) -> bool:
+    """In a cgroup namespace, /proc has `..` in place of a path's first names."""
+    names = [name for name in _cgroup_line(tid, "")[1].split("/") if name not in ("", "..")]
+    return bool(names) and path.endswith("/".join(["", *names]))
 
 
 def _cgroup_line(task: int | str, controller: str) -> tuple[str, str]:

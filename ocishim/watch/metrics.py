@@ -7,17 +7,19 @@ from typing import Any
 
 from ..errors import printable
 from . import Watch
-from .gaps import BOUNDS_NS, Histogram
+from .books import INTERRUPTS
 from .ledger import Sum
+from .records import Record, Records, place
 from .who import OWN, TASK, TASK_SOURCES
 
 RECENT, RECENT_NS = 20, 600 * 10**9
 _NAMES = "namespace pod container"
+_OF_INTRUDERS = f"cpu kind source name {_NAMES} unit function reason"
 Findings = Mapping[tuple[str, str], int]
 
 
-class Page:
-    """It is made at most once for each turn, so that no number of clients can hold a watch up."""
+class Metrics:
+    """The page is made at most once for each turn, so that no number of clients can hold a watch up."""
 
     def __init__(
         self, watch: Watch, findings: Callable[[], Findings], dropped: Callable[[], int]
@@ -35,7 +37,8 @@ class Page:
 
 
 def _lines(watch: Watch, findings: Findings, dropped: int) -> Iterator[str]:
-    containers, isolated = watch.containers, sorted(watch.scope.isolated)
+    containers, isolated, records = watch.containers, sorted(watch.scope.isolated), Records(watch)
+    histograms = records.histograms()
     # Prometheus sees no increase in a series that starts above zero.
     totals = {(cpu, TASK, source): Sum() for cpu in isolated for source in TASK_SOURCES}
     totals |= {key: total for key, total in watch.ledger.totals.items() if key[1] != OWN}
@@ -57,24 +60,37 @@ def _lines(watch: Watch, findings: Findings, dropped: int) -> Iterator[str]:
         "cpu source",
         {key[::2]: total.ns / 1e9 for key, total in watch.ledger.totals.items() if key[1] == OWN},
     )
-    yield from _gaps({cpu: watch.gaps.histograms[cpu] for cpu in isolated})
+    yield from _gaps(histograms)
+    yield from _family(
+        "unnamed_seconds_total",
+        "Time in which a flood of events left intruders uncounted. Gaps were still measured.",
+        "cpu",
+        {(row["cpu"],): row["unnamed_seconds"] for row in histograms},
+    )
+    untraced = [row for row in records.untraced() if row["counter"] == INTERRUPTS]
+    yield from _family(
+        "untraced_interrupts_total",
+        "Interrupts that /proc/interrupts has counted, and the trace does not show.",
+        "cpu line",
+        {(row["cpu"], row["name"]): row["count"] for row in untraced},
+    )
     yield from _family(
         "recent_intruder_seconds",
         f"Total time of the {RECENT} gravest intruders of the last ten minutes.",
-        f"cpu kind source name {_NAMES} unit function reason sender sender_in",
-        _recent(watch),
+        f"{_OF_INTRUDERS} sender sender_in",
+        _recent(records.recent_rows(RECENT_NS)),
     )
     yield from _family(
         "cpu_owner",
         "The container that owns an isolated CPU.",
         f"cpu {_NAMES}",
-        {(cpu, *owner.label[:3]): 1 for cpu, owner in containers.owners.items()},
+        {_labels(owner, f"cpu {_NAMES}"): 1 for owner in records.owners()},
     )
     yield from _family(
         "busy_on_shared_cpu",
         "Threads of a container that keep a shared CPU busy.",
         f"cpu name {_NAMES}",
-        Counter((poller.task.cpu, poller.task.name, *label[:3]) for label, poller in watch.busy),
+        Counter(_labels(thread, f"cpu name {_NAMES}") for thread in records.all_busy()),
     )
     yield from _family(
         "execs_total",
@@ -86,35 +102,42 @@ def _lines(watch: Watch, findings: Findings, dropped: int) -> Iterator[str]:
     for name, meaning, value in [
         ("isolated_cpus", "CPUs that are followed.", len(isolated)),
         ("unprotected_containers", "Owners that are not protected.", containers.unprotected),
-        ("hung_tasks", "Intruders that have been waiting for over a second.", len(watch.hung)),
-        ("hangs_total", "Such waits so far.", watch.hangs),
+        (
+            "hung_tasks",
+            "Intruders that have been waiting for over a second.",
+            len(watch.hangs.open),
+        ),
+        ("hangs_total", "Such waits so far.", watch.hangs.count),
         ("trace_events_lost_total", "Events that were dropped in a flood.", watch.lost),
         ("output_lines_dropped_total", "Lines that its reader had no room for.", dropped),
     ]:
         yield from _family(name, meaning, "", {(): value})
 
 
-def _recent(watch: Watch) -> dict[tuple[object, ...], float]:
-    found: Counter[tuple[object, ...]] = Counter()
-    for (cpu, who), row in watch.ledger.rows.items():
-        if row.last > watch.now - RECENT_NS and who.kind != OWN:
-            asker = who.sender
-            sender = (asker.name, str(asker.label) or asker.unit) if asker else ("", "")
-            cause = (who.unit, who.function, who.reason, *sender)
-            found[(cpu, *who[:3], *who.label[:3], *cause)] += row.ns
+def _recent(rows: list[Record]) -> dict[tuple[object, ...], float]:
+    found: dict[tuple[object, ...], float] = {}
+    for row in rows:
+        sender = (row["sender"]["name"], place(row["sender"])) if row["sender"] else ("", "")
+        key = (*_labels(row, _OF_INTRUDERS), *sender)
+        found[key] = found.get(key, 0) + row["seconds"]
     gravest = sorted(found, key=lambda key: (key[1] != TASK, -found[key]))[:RECENT]
-    return {key: found[key] / 1e9 for key in gravest}
+    return {key: found[key] for key in gravest}
 
 
-def _gaps(histograms: dict[int, Histogram]) -> Iterator[str]:
-    yield "# HELP ocishim_gap_seconds Unbroken stretches in which an owner was kept from its CPU.\n"
+def _gaps(histograms: list[Record]) -> Iterator[str]:
+    yield "# HELP ocishim_gap_seconds Times that a judged thread was due, and did not run.\n"
     yield "# TYPE ocishim_gap_seconds histogram\n"
-    bounds = [*(str(ns / 1e9) for ns in BOUNDS_NS), "+Inf"]
-    for cpu, histogram in histograms.items():
-        for bound, count in zip(bounds, accumulate(histogram.counts)):
+    for row in histograms:
+        cpu, buckets = row["cpu"], row["buckets"]
+        for bucket, count in zip(buckets, accumulate(bucket["count"] for bucket in buckets)):
+            bound = bucket["up_to"] or "+Inf"
             yield f'ocishim_gap_seconds_bucket{{cpu="{cpu}",le="{bound}"}} {count}\n'
-        yield f'ocishim_gap_seconds_sum{{cpu="{cpu}"}} {histogram.ns / 1e9}\n'
-        yield f'ocishim_gap_seconds_count{{cpu="{cpu}"}} {sum(histogram.counts)}\n'
+        yield f'ocishim_gap_seconds_sum{{cpu="{cpu}"}} {row["seconds"]}\n'
+        yield f'ocishim_gap_seconds_count{{cpu="{cpu}"}} {row["count"]}\n'
+
+
+def _labels(record: Record, keys: str) -> tuple[object, ...]:
+    return tuple("" if record[key] is None else record[key] for key in keys.split())
 
 
 def _family(name: str, meaning: str, labels: str, values: Mapping[Any, float]) -> Iterator[str]:

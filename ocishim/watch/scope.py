@@ -30,6 +30,8 @@ class Selection:
     root: str | None = None
     isolated: Cpus = NO_CPUS
     isolated_from: tuple[str, ...] | None = None
+    threads: tuple[str, ...] = ()  # Patterns of their names.
+    owners: tuple[str, ...] = ()  # Units and pids.
 
     def inventory(self) -> Inventory:
         return Inventory(Host(), self.root, self.launcher, self.isolated_from)

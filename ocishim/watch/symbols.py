@@ -28,6 +28,15 @@ class Symbols:
             self._names[address] = name
         return name
 
+    def address(self, name: str) -> int:
+        """Return it as an event has it, with a sign; 0 if it is not known."""
+        end = self._table.find(b" %s\n" % name.encode())
+        if end < 0 or self.are_hidden:
+            return 0
+        return int.from_bytes(
+            bytes.fromhex(self._table[end - 16 : end].decode()), "big", signed=True
+        )
+
     def _find(self, address: int) -> str:
         key = b"%016x " % (address % (1 << 64))
         if (start := self._table.find(key)) < 0:

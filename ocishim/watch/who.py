@@ -9,6 +9,7 @@ from ..core.request import Pod
 
 TASK, KTHREAD, IRQ = "task", "kthread", "irq"
 OWN = "own"  # In place of those, for the doing of the CPU's owner.
+THREAD = "thread"  # The source of the owner itself, which is no intruder.
 TASK_SOURCES = ("exec", "runtime", "pod", "host")
 OTHERS = "(others)"
 _KTHREADS = {
@@ -52,6 +53,16 @@ class Label(NamedTuple):
         return "/".join(filter(None, self[:3]))
 
 
+class Workload(NamedTuple):
+    """A container, or else what `--owner` has named."""
+
+    label: Label = Label()
+    owner: str = ""
+
+    def __str__(self) -> str:
+        return str(self.label) or (f"pid {self.owner}" if self.owner.isdigit() else self.owner)
+
+
 @dataclass(frozen=True)
 class Sender:
     """The task that asked the kernel for something. Each run of a program is the same sender."""
@@ -62,6 +73,8 @@ class Sender:
     unit: str = ""
     is_kernel: bool = False
     is_owner: bool = False  # Of the CPU that was asked.
+    thread: str = ""  # Only the owner's are told apart.
+    tid: int = field(default=0, compare=False)
     work: str = ""  # For the tick: not it, but a worker was runnable there, with this function.
 
 
@@ -75,6 +88,10 @@ class Who(NamedTuple):
     sender: Sender | None = None
     reason: str = ""  # Why the tick runs.
 
+    @property
+    def is_owner(self) -> bool:
+        return self.source == THREAD
+
     def running(self, function: str, sender: Sender | None, reason: str = "") -> Who:
         """Return this thread or interrupt of the kernel's, with what it does and for whom."""
         kind = KTHREAD if self.source in _KTHREADS.values() else IRQ
@@ -82,7 +99,7 @@ class Who(NamedTuple):
         return Who(kind, self.source, self.name, function=function, sender=sender, reason=reason)
 
 
-IDLE = Who(KTHREAD, "idle", "idle")  # Only as a part of a gap.
+IDLE = Who(KTHREAD, "idle", "idle")  # It is no intruder either.
 NMI = Who(IRQ, "nmi", "nmi")
 
 

@@ -1,9 +1,11 @@
-"""The cause of an intrusion of the kernel's, as a sentence. Pure."""
+"""The cause of an intrusion or of a gap, as a sentence. Pure."""
 
 from __future__ import annotations
 
-from . import tick
-from .who import IDLE, OTHERS, OWN, Sender, Who
+from . import books, reasons, tick
+from .books import Amount, Untraced
+from .gaps import Gap
+from .who import OTHERS, OWN, TASK, Sender, Who
 
 MSR_READS = ("rdmsr", "__rdmsr_on_cpu", "__rdmsr_safe_on_cpu", "__rdmsr_safe_regs_on_cpu")
 _REQUESTS = {
@@ -37,11 +39,33 @@ _TICK_REASONS = {
     tick.NOT_NOHZ_FULL: "this CPU is not in nohz_full",
 }
 
+_REASONS = {
+    reasons.OVERRUN: "It was still running when its next timer was due.",
+    reasons.SLACK: "The kernel put its timer off by its slack, as it may for an ordinary thread.",
+    reasons.WAKING: "Its CPU was idle, and slow to wake.",
+    reasons.FROZEN: "Its cgroup was frozen, as by a pause, a checkpoint or an update on cgroup v1.",
+    reasons.STOPPED: "A signal or a debugger had stopped it.",
+    reasons.BLOCKED: "It waited in the kernel, where no signal reaches it: for I/O, or for a lock.",
+    reasons.FAULTS: "It waited for pages that were not in memory.",
+    reasons.QUOTA: "It had used up its CPU quota, and was throttled, as cpu.stat shows.",
+    reasons.RT_THROTTLING: "It had used up its real-time budget, and was throttled.",
+    reasons.UNNAMED: "What ran instead is not known, as its events were passed over in a flood.",
+}
+_UNTRACED = {
+    books.INTERRUPTS: "CPU {cpu} took {count} interrupts ({name} in /proc/interrupts) that the "
+    "trace does not show",
+    books.WAIT: "the thread {name} of {workload} waited {time} longer than the trace shows",
+    books.THROTTLED: "the CPU quota of {workload} held it for {time} longer than the trace shows",
+    books.STEAL: "the hypervisor took {time} in all from CPU {cpu}",
+    books.FREEZER: "{workload} may have been frozen, which cgroup v1 does not trace",
+    books.TRACING_OFF: "something turned the tracing of watch off for a time",
+}
+
 
 def cause(who: Who, sender: Sender | None, *, sees_calls: bool, sees_names: bool) -> str:
     """Return nothing for a task, or a thread of the kernel's, whose name says it all."""
-    if who == IDLE:
-        return "The owner was ready while the CPU was idle: it was waking up, or throttled."
+    if who.source == "unknown":
+        return "It had ended before watch could read where it was from."
     if who.name == OTHERS or not (who.function or sender or who.source in ("ipi", "timer")):
         return ""
     if who.function in tick.FUNCTIONS:
@@ -60,14 +84,48 @@ def cause(who: Who, sender: Sender | None, *, sees_calls: bool, sees_names: bool
     if who.source == "ipi" and not sees_calls:
         start = f"Something {request}" if who.function else "Another CPU sent it"
         return f"{start}. The sender is unknown: only Linux 6.5 and later tell it."
+    if who.source == "nmi":
+        return "A non-maskable interrupt came, as for a backtrace, perf or the firmware."
     if who.source == "device":
         return "A device raised it."
     return "The sender is unknown: no task was seen to ask for it."
 
 
+def of_gap(gap: Gap) -> str:
+    """For an intruder, `cause` may have more to say."""
+    if gap.reason == reasons.TIMER:
+        late = time(gap.ready - gap.start)
+        return (
+            f"Its timer was on CPU {gap.timer_cpu}, which had stalled, and served it {late} late."
+        )
+    if gap.reason not in (reasons.INTRUDER, reasons.SIBLING):
+        return _REASONS[gap.reason]
+    main = gap.by_time()[0]
+    if gap.reason == reasons.SIBLING:
+        return f"The workload's own thread {main.who.name} ({main.pid}) had the CPU."
+    if main.who.kind == TASK:
+        return f"{subject(Sender(main.who.name, 0, main.who.label, main.who.unit))} had the CPU."
+    return f"The kernel's {main.who.name} had the CPU."
+
+
+def untraced(what: Untraced, amount: Amount) -> str:
+    return _UNTRACED[what.counter].format(
+        **what._asdict(), count=amount.times, time=time(amount.ns)
+    )
+
+
+def sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:]}."
+
+
+def time(ns: int) -> str:
+    scale, unit = (1e3, "us") if ns < 10**6 else (1e6, "ms") if ns < 10**9 else (1e9, "s")
+    return f"{ns / scale:.{int(ns / scale < 100)}f} {unit}"
+
+
 def subject(sender: Sender) -> str:
     if sender.is_owner:
-        return f"The owner itself ({sender.name})"
+        return f"The owner's thread {sender.thread} ({sender.tid})"
     if sender.is_kernel:
         return f"The kernel's thread {sender.name}"
     if sender.label.id:

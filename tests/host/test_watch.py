@@ -212,7 +212,7 @@ def test_series_and_rows_stay_bounded(box, tmp_path):
 
 def test_a_flood_is_dropped_and_counted(box):
     with watching(box, *JSON) as watch:
-        pingpong = "import os\nos.fork()\nfor _ in range(300_000): os.sched_yield()"
+        pingpong = "import os\nos.fork()\nfor _ in range(600_000): os.sched_yield()"
         run("taskset", "-c", "0", PYTHON, "-c", pingpong)
         watch.await_value("trace_events_lost_total", 10_000)
         intrude("/usr/bin/uname")
@@ -343,7 +343,10 @@ def test_refusals(bed, tmp_path):
             (["--textfile", tmp_path / "no/file"], {}, "no/file"),
             (["--textfile", tmp_path], {}, "no plain file"),
             (["--seconds", "nan"], {}, "nan"),
-            (["--max-gap", "20us"], {}, "20us"),
+            (["--max-gap", "20 parsecs"], {}, "20 parsecs"),
+            (["--owner", "4999999"], {}, "4999999"),
+            (["--owner", "a b"], {}, "a b"),
+            (["--trace", tmp_path / "no/trace"], {}, "no/trace"),
             (["--spike", "-1"], {}, "-1"),
         ]:
             result = ocishim("watch", "--seconds", "1", *args, check=False, **options)

@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import time
@@ -66,8 +67,10 @@ def test_lost_events_or_an_early_end_give_no_verdict(box):
     for reason in ("lost", "early"):
         with watching(box, *options) as watch:
             if reason == "lost":
+                watch.process.send_signal(signal.SIGSTOP)
                 pingpong = "import os\nos.fork()\nfor _ in range(300_000): os.sched_yield()"
                 run("taskset", "-c", "0", PYTHON, "-c", pingpong)
+                watch.process.send_signal(signal.SIGCONT)
             watch.process.terminate()
             assert watch.process.wait() == 2
             assert reason in json.loads(watch.output())["verdict"]["reason"]
@@ -79,7 +82,7 @@ def test_a_terminal_shows_the_progress_the_histogram_and_the_worst_gaps(box):
         status, screen = on_terminal(command, cwd=CHECKOUT, env={})
     last = screen.decode().rpartition("\x1b[H")[2]
     assert (status, b"Watched for 1 of 2 s" in screen) == (1, True)
-    assert re.search(r"(?s)<10us.*MAX GAP.*The worst gaps.* on CPU 0 .*FAIL.*SMI", last)
+    assert re.search(r"(?s)<10us.*MAX GAP.*WAKE-UPS.*The worst gaps.* on CPU 0 .*FAIL.*SMI", last)
 
 
 def test_a_long_run_logs_its_progress(box):

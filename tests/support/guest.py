@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ocishim.watch.events import INSIDE_CALLS, OF_CAUSES, OF_CPUS, OF_TASKS
+from ocishim.watch.events import INSIDE_CALLS, OF_CAUSES, OF_CPUS, OF_FREEZES, OF_TASKS
 
 from . import arm64, execs
 from .bed import run
@@ -206,9 +206,8 @@ class Guest:
         # Without ASLR the emulator translates each program once, which doubles its speed.
         events = {*EVENTS, "sched_process_free", "sched_process_exit", "sched_waking"}
         if machine.is_watched:
-            watched = (
-                OF_TASKS | OF_CPUS | OF_CAUSES | (INSIDE_CALLS if machine.kernel == "6.1" else {})
-            )
+            watched = OF_TASKS | OF_CPUS | OF_CAUSES | OF_FREEZES
+            watched |= INSIDE_CALLS if machine.kernel == "6.1" else {}
             events |= {name.split("/")[1] for name in watched}
         events = ",".join(sorted(events))
         cmdline = (

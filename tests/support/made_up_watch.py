@@ -1,39 +1,76 @@
-"""A real `Watch` with no tracer, in which an agent takes CPU 4 from its owner. Needs no root.
+"""A real `Watch` with no tracer, in which an agent takes a CPU from its owner. Needs no root.
 
 As a module it is `ocishim watch`, with the gaps in nanoseconds as its first argument.
 """
 
 import os
+import struct
 import sys
+import time
 from contextlib import nullcontext
+from functools import partial
 from types import SimpleNamespace
 from unittest import mock
 
 from ocishim import cli
-from ocishim.watch import Tracers, Watch, who
+from ocishim.trace.pages import Page
+from ocishim.watch import Tracers, Watch
+from ocishim.watch.lineage import Process
 from ocishim.watch.scope import Scope, Selection
 
-CPU, OWNER, AGENT = 4, 1, 2
+CPU, OWNER, AGENT = 4095, 5_000_001, 5_000_002  # No machine that runs the tests has these.
+NAMES = {OWNER: "loop", AGENT: "agent"}
 
 
-def _identify(tid, name, cpu):
-    return who.Who(who.TASK, "host", name, unit="agent.service") if tid == AGENT else None, None
+class Switches:
+    """A feed with a page for each switch, whose record has only its number."""
+
+    lost = 0
+
+    def __init__(self):
+        self._fields, self._pages = [], []
+
+    def add(self, now, old, state, new):
+        fields = {"common_pid": old, "prev_comm": NAMES[old], "prev_prio": 10, "prev_state": state}
+        self._fields.append(fields | {"next_pid": new, "next_comm": NAMES[new], "next_prio": 10})
+        self._pages.append(Page(now, struct.pack("@QlIII", now, 12, 2, 0, len(self._pages))))
+
+    def layouts(self, wanted=None):
+        names = ["common_pid", *(wanted or {}).get("sched_switch", "").split()]
+        return {0: ("sched_switch", partial(self._read, names))}
+
+    def _read(self, names, page, at):
+        return tuple(map(self._fields[struct.unpack_from("I", page, at + 4)[0]].get, names))
+
+    def pages(self, now):
+        due = [page for page in self._pages if page.start <= now]
+        self._pages = self._pages[len(due) :]
+        return {CPU: due}
+
+    def is_on(self):
+        return True
+
+    def follow(self, *_):
+        pass
+
+    forget_losses = of = follow
 
 
 def watch_with_gaps(gaps):
-    feed = SimpleNamespace(follow=lambda *_: None, until=lambda *_: [], lost=0, of=None)
-    symbols = SimpleNamespace(name=str, are_hidden=False)
+    """Its next turn will find them, each 0.11 s after the one before."""
+    cpus, symbols = Switches(), SimpleNamespace(name=str, address=len, are_hidden=False)
     scope = Scope(frozenset({CPU}), frozenset(os.sched_getaffinity(0)), frozenset(), frozenset())
-    watch = Watch(
-        Selection(root="/nonexistent"), scope, Tracers(feed, feed, feed, symbols, True), 0
-    )
-    ledger, now = watch.ledger, watch.start
-    ledger._identify = _identify
-    ledger.follow(now, {CPU: [(OWNER, "loop")]})
+    tracers = Tracers(Switches(), cpus, Switches(), symbols, sees_calls=True, sees_timers=True)
+    watch = Watch(Selection(root="/nonexistent", owners=("loop.service",)), scope, tracers, 0)
+    watch.lineage._tasks = {
+        OWNER: Process("/", OWNER, "loop", "loop.service", owner="loop.service"),
+        AGENT: Process("/", AGENT, "agent", "agent.service"),
+    }
+    now = time.monotonic_ns()
     for gap in gaps:
-        ledger.switched(now := now + 10**6, CPU, "loop", True, AGENT, "agent")
-        ledger.switched(now := now + gap, CPU, "agent", False, OWNER, "loop")
-    ledger.finish()
+        cpus.add(now := now + 11 * 10**7, OWNER, 0, AGENT)
+        cpus.add(now := now + gap, AGENT, 1, OWNER)
+    time.sleep(max(0, now - time.monotonic_ns()) / 1e9)
     return watch
 
 

@@ -17,6 +17,7 @@ from ocishim.trace import feed
 from ocishim.watch import metrics
 from ocishim.watch.log import Log
 from ocishim.watch.output import Output
+from ocishim.watch.records import Records
 from ocishim.watch.scope import Selection
 
 CPUS = 256
@@ -32,10 +33,10 @@ class Large(Selection):
 class Copy(feed._Buffer):
     """It gives the pages that `source` has just given, if it has one."""
 
-    source = None
+    source, latest = None, ()
 
-    def pages(self):
-        self.latest = super().pages()
+    def read(self, *args):
+        self.latest = super().read(*args)
         return self.source.latest if self.source else self.latest
 
 
@@ -63,15 +64,19 @@ def main(root, launcher, cpu, owner, seconds):
     selection = Large(Path(launcher), root, frozenset([int(cpu)]))
     with ExitStack() as stack:
         (spare,) = stack.enter_context(watch.tracefs.instances("replay", [4]))
-        one = stack.enter_context(watch.watching(selection, selection.scope(), 100_000))
+        one = stack.enter_context(watch.watching(selection, selection.scope(), 100_000, False))
         real = len(one.tracers.cpus._buffers)
         _enlarge(one.tracers.tasks, spare, stack)
         buffers = _enlarge(one.tracers.cpus, spare, stack)
         one.containers.owns = lambda *_: True
-        running = {number: [(int(owner), "loop")] for number in one.scope.isolated}
-        one.ledger.follow(time.monotonic_ns(), running)
-        log = Log(one, Output(os.open(os.devnull, os.O_WRONLY)), None, as_json=False, seconds=0)
-        page = metrics.Page(one, dict, int)
+        for number in range(real, CPUS):
+            tid = 5_000_000 + number
+            one.lineage._tasks[tid] = one.lineage.process(int(owner))
+            one.threads.cpus[number].tid = None
+            one.threads.guess(one.now, tid, number, "R", runs=True)
+        out = Output(os.open(os.devnull, os.O_WRONLY))
+        log = Log(one, Records(one), out, out, False, 0)
+        page = metrics.Metrics(one, dict, int)
         figures = {"quiet": _cost(one, log, page, float(seconds))}
         for buffer in buffers[real:]:
             buffer.source = buffers[int(cpu)]

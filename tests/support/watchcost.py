@@ -10,10 +10,10 @@ from statistics import median
 from ocishim.node import procfs
 from ocishim.watch.checkup import EVERY_SECONDS
 
-from . import runc_sigchld
+from . import periodic, runc_sigchld
 from .bed import polling, run
 from .parts import CHECKOUT, PYTHON
-from .watching import value, watching
+from .watching import interrupts_of_a_run, judging, value, watching
 
 # Two processes that wake each other through pipes. Prints the nanoseconds of one switch.
 PING_PONG = """
@@ -89,6 +89,38 @@ def _churn(box, cpu, seconds):
             link = link.rename(link.with_name(os.urandom(6).hex()))
             run("taskset", "-c", str(cpu), link)
     link.unlink()
+
+
+def _verdict_at(bed, cpu, kind, rate, seconds):
+    """A timer can't wake a thread 100,000 times a second, so there two threads take turns."""
+    with periodic.running(bed, None, kind, 1 / rate, cpu) as own:
+        with judging("--owner", own.pid, seconds=seconds, limit="100ms") as seen:
+            before, start = _seconds(seen.pid)[0], time.monotonic()
+            time.sleep(seconds - 0.5)
+            share = (_seconds(seen.pid)[0] - before) / (time.monotonic() - start)
+            peak = int(procfs.status(seen.pid, "VmHWM")[0]) / 1024
+    report = seen.report
+    wakeups = sum(row["wakeups"] for row in report["threads"]) / report["seconds"]
+    verdict = "{result} ({reason})".format(**report["verdict"])
+    return (
+        f"{wakeups:.0f} a second, {share:.1%} CPU, {peak:.1f} MiB, {report['lost']} lost, {verdict}"
+    )
+
+
+def measure_verdict(bed, cpu, seconds):
+    rows = [("sleep", 24_000), ("pair", 20_000), ("pair", 100_000)]
+    figures = {
+        f"A verdict on `{kind}` at {rate} cycles a second": _verdict_at(
+            bed, cpu, kind, rate, seconds
+        )
+        for kind, rate in rows
+    }
+    with polling(cpu):
+        counts = [interrupts_of_a_run(cpu) for _ in range(5)]
+        with judging(seconds=20, limit=1):
+            second = median(interrupts_of_a_run(cpu) for _ in range(5))
+    first = median(counts)
+    return figures | {"Interrupts for a start and a stop": f"{first}, or {second} beside another"}
 
 
 def measure_watch(box, cpu, seconds):

@@ -4,11 +4,13 @@ import json
 import re
 import subprocess
 import tempfile
+import time
 import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
-from .parts import CHECKOUT, IS_GUEST, PYTHON, free_port, wait_for
+from .bed import ocishim
+from .parts import CHECKOUT, IS_GUEST, PYTHON, Seen, free_port, wait_for
 
 
 def fetch(url, token=None):
@@ -49,7 +51,8 @@ class Watching:
         )
 
     def output(self):
-        return Path(self._output.name).read_text()
+        """The line that tells of the start is left out, as it may be on stderr."""
+        return re.sub(r"(?m)^\S+Z start host=.*\n", "", Path(self._output.name).read_text())
 
     def stop(self):
         """Return what it has printed, stderr included."""
@@ -60,6 +63,44 @@ class Watching:
 
     def summary(self):
         return json.loads(self.stop())
+
+
+@contextmanager
+def judging(*options, seconds, limit):
+    """Run a test, and the body once it has started. What it yields gets `status` and `report`."""
+    options = [f"--seconds={seconds}", f"--max-gap={limit}", "--json", *options]
+    command = [PYTHON, "-B", "-m", "ocishim", "watch", *map(str, options)]
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=CHECKOUT, text=True, **streams) as process:
+        try:
+            if " start host=" not in (line := process.stderr.readline()):
+                raise RuntimeError(line + process.stderr.read())
+            yield (seen := Seen(pid=process.pid, end=time.monotonic() + seconds))
+            output, errors = process.communicate()
+            assert not errors, errors
+            seen.status, seen.report = process.returncode, json.loads(output)
+        finally:
+            process.kill()
+
+
+def interrupts_of_a_run(cpu):
+    """Return how many cross-CPU calls a short watch sends to a CPU."""
+
+    def count():
+        return int(re.search(r"CAL:(.*)", Path("/proc/interrupts").read_text())[1].split()[cpu])
+
+    before = count()
+    ocishim("watch", "--seconds=0.1", prefix=["taskset", "-c", str(int(not cpu))])
+    return count() - before
+
+
+def brief(report):
+    """Return what explains a verdict that a test did not expect."""
+    keys = ("seconds", "thread", "reason", "cause", "mend")
+    lines = [report["verdict"] | {"unseen": ""}, *report["threads"][:4], *report["untraced"]]
+    for gap in report["worst"][:3]:
+        lines.append([*map(gap.get, keys), [(p["name"], p["seconds"]) for p in gap["ran"]]])
+    return "\n".join(map(str, [*lines, *report["hung"]]))
 
 
 @contextmanager

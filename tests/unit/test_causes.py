@@ -1,11 +1,9 @@
 """Who gets the blame for the kernel's work, and what makes a gap."""
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from ocishim.trace.feed import LOST
-from ocishim.watch import events, gaps, verdict, who, wording
+from ocishim.trace.pages import LOST
+from ocishim.watch import events, who, wording
 from ocishim.watch.causes import Causes, Names
 from ocishim.watch.ledger import Ledger
 from ocishim.watch.who import Label, Sender, Who
@@ -21,28 +19,29 @@ class Kernel:
 
     def __init__(self, nohz_full=frozenset({CPU})):
         self.now, self.current = 0, OWNER
-        self.ledger = Ledger(self._identify, gaps.Gaps(50 * US))
-        self.ledger.follow(0, {CPU: [(OWNER, "loop")]})
+        self.ledger = Ledger(self._identify)
+        self.ledger.follow(0, {CPU})
+        self.ledger.runs(0, self.ledger.cpus[CPU], OWNER, "loop")
         names = Names(lambda address: address or "", TASKS.get, self._sender)
         self.causes = Causes(self.ledger, names, nohz_full)
 
     @staticmethod
     def _identify(tid, name, _):
         if tid in (0, OWNER):
-            return None, None
+            return Who(who.OWN, who.THREAD, name) if tid else who.IDLE, None
         return (Who("task", "host", name) if tid == AGENT else who.kthread(name)), None
 
     @staticmethod
     def _sender(tid, _):
-        return Sender(TASKS[tid], tid, is_owner=tid == OWNER)
+        return Sender(TASKS[tid], tid, is_owner=tid == OWNER, tid=tid)
 
     def here(self, name, *values, after=10 * US):
         self.now += after
-        self.causes.take((self.now, CPU, name, self.current, list(values)))
+        self.causes.take((self.now, CPU, name, (self.current, *values)))
 
     def there(self, name, *values):
         self.now += 10 * US
-        self.causes.take((self.now, OTHER, name, AGENT, list(values)))
+        self.causes.take((self.now, OTHER, name, (AGENT, *values)))
 
     def switch(self, tid, state=0, after=10 * US):
         self.here("sched_switch", TASKS[self.current], state, tid, TASKS[tid], after=after)
@@ -64,14 +63,10 @@ class Kernel:
             if one.function
         }
 
-    def gaps(self):
-        self.ledger.finish()
-        return [gap.ns // US for gap in sorted(self.ledger.gaps.worst, key=lambda gap: gap.start)]
-
 
 def test_each_event_has_a_handler():
-    names = {name.split("/")[1] for name in events.OF_CPUS | events.OF_CAUSES | events.INSIDE_CALLS}
-    assert names | {LOST} == Kernel().causes._handlers.keys()
+    causes = Kernel().causes
+    assert {*events.to_be_named(), LOST} == {*causes._of_any_cpu, *causes._of_isolated}
 
 
 def test_calls_that_share_an_interrupt_keep_their_senders():
@@ -130,16 +125,15 @@ def test_what_an_interrupt_asks_for_is_not_the_owners_doing():
         ("irq", "net_rx_action", None): 1,
         ("own", "net_rx_action", "loop"): 1,
     }
-    assert kernel.gaps() == [31]  # Its own softirq is a part of its system call.
 
 
 def test_the_wake_up_at_the_end_of_the_owners_sleep_is_its_own():
     kernel = Kernel()
     kernel.switch(0, ASLEEP)
     for tid in (OWNER, WORKER):
+        kernel.there("sched_waking", tid, "", CPU)
         kernel.there("csd_queue_cpu", IN_IRQ, CPU, "sched_ttwu_pending", 1)
-        inside = [("csd_function_entry", "sched_ttwu_pending", 2), ("sched_wakeup", tid, "", CPU)]
-        kernel.interrupt("call_function_single", *inside)
+        kernel.interrupt("call_function_single", ("csd_function_entry", "sched_ttwu_pending", 2))
     assert kernel.blame() == {
         ("own", "sched_ttwu_pending", "loop"): 1,
         ("irq", "sched_ttwu_pending", None): 1,
@@ -148,7 +142,7 @@ def test_the_wake_up_at_the_end_of_the_owners_sleep_is_its_own():
 
 def test_a_rival_is_blamed_for_one_tick_after_it_has_gone():
     kernel = Kernel()
-    kernel.there("sched_wakeup", AGENT, "agent", CPU)
+    kernel.there("sched_waking", AGENT, "agent", CPU)
     kernel.here("tick_stop", 4)
     kernel.tick()
     kernel.switch(AGENT)
@@ -176,14 +170,16 @@ def test_the_ticks_reason(dependency, reason, sender):
     assert wording.cause(one, one.sender, sees_calls=True, sees_names=True).startswith("The tick")
 
 
-def test_a_loss_forgets_requests_and_ends_the_gap():
+def test_a_loss_forgets_requests_and_its_time_is_no_ones():
     kernel = Kernel()
     kernel.there("csd_queue_cpu", IN_TASK, CPU, "read", 1)
     kernel.switch(AGENT)
-    kernel.causes.take((10**9, CPU, LOST, 0, []))
-    kernel.now, kernel.current = 10**9, OWNER
+    kernel.here(LOST, True)
+    kernel.here(LOST, False, after=10**9)
+    kernel.current = OWNER
     kernel.interrupt("call_function_single", ("csd_function_entry", "read", 1))
-    assert (kernel.blame(), kernel.gaps()) == ({("irq", "read", None): 1}, [20])
+    assert kernel.blame() == {("irq", "read", None): 1}
+    assert kernel.ledger.cpus[CPU].unknown_ns == 10**9 + 10 * US
 
 
 @pytest.mark.parametrize(
@@ -201,64 +197,17 @@ def test_an_event_inside_a_switch_does_not_bring_the_old_task_back(event):
     kernel.switch(AGENT)
     kernel.here("sched_switch", "agent", 0, OWNER, "loop")
     kernel.here(*event)
-    kernel.ledger.settle(2 * 10**9, lambda _: True)
-    assert [wait.tid for wait in kernel.ledger.newly_hung] == [AGENT]
+    kernel.ledger.settle(2 * 10**9, max)
     assert sum(row.ns for row in kernel.ledger.rows.values()) == 10 * US
 
 
 def test_a_cpu_that_has_gone_offline_has_no_intruder():
     kernel = Kernel()
     kernel.switch(STOPPER, ASLEEP)
-    kernel.ledger.settle(5 * 10**9, bool)
+    kernel.ledger.settle(5 * 10**9, max)
     kernel.current = 0
     kernel.here("tick_stop", 0, after=6 * 10**9)
     assert kernel.ledger.rows == {}
-
-
-steps = st.sampled_from(["interrupt", "intruder", "sleep", "work"])
-
-
-@given(st.lists(st.tuples(steps, st.integers(6, 500)), max_size=gaps.WORST))
-def test_a_gap_lasts_while_the_owner_is_ready_and_does_not_run(script):
-    kernel, expected = Kernel(), []
-    for step, us in script:
-        if step == "interrupt":
-            kernel.here("local_timer_entry")
-            kernel.here("local_timer_exit", after=us * US)
-        elif step == "intruder":
-            kernel.switch(AGENT)
-            kernel.ledger.settle(kernel.now + US, bool)
-            kernel.switch(OWNER, ASLEEP, after=us * US)
-        elif step == "sleep":  # What runs meanwhile keeps it from nothing, until it is woken.
-            kernel.switch(AGENT, ASLEEP)
-            kernel.here("sched_wakeup", OWNER, "loop", CPU, after=999 * US)
-            kernel.switch(OWNER, ASLEEP, after=us * US)
-        else:
-            kernel.now += us * US
-            continue
-        expected.append(us)
-    assert kernel.gaps() == expected
-    found = kernel.ledger.gaps
-    assert sum(found.histograms[CPU].counts) == len(expected)
-    assert found.spike_count == sum(us > 50 for us in expected)
-    assert len(found.take_spikes()) == min(found.spike_count, gaps.SPIKES_A_TURN)
-
-
-@pytest.mark.parametrize(
-    ("change", "result"),
-    [
-        ({}, "pass"),
-        ({"longest_ns": 21}, "fail"),
-        ({"hangs": 1}, "fail"),
-        ({"longest_ns": 21, "lost": 1}, "fail"),
-        ({"lost": 1}, "none"),
-        ({"has_owner": False}, "none"),
-        ({"is_whole": False}, "none"),
-    ],
-)
-def test_the_verdict(change, result):
-    run = verdict.Observed(longest_ns=20, hangs=0, lost=0, has_owner=True, is_whole=True)
-    assert verdict.judge(run._replace(**change), 20).result == result
 
 
 def test_a_cause_is_a_sentence():

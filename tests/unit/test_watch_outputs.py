@@ -1,23 +1,29 @@
 """What `ocishim watch` gives its readers: the metrics, their server, and the verdict."""
 
 import json
+import os
+import re
 import sys
 from pathlib import Path
 from urllib.error import HTTPError
 
 import pytest
 
-from ocishim.watch import metrics, server
+from ocishim import __version__
+from ocishim.watch import metrics, server, table
 
 from ..support.bed import run
 from ..support.made_up_watch import watch_with_gaps
 from ..support.parts import CHECKOUT, free_port
 from ..support.watching import fetch
 
+CMDLINE = Path("/proc/cmdline")
+
 
 def test_the_whole_page():
     watch = watch_with_gaps([8_000, 10_000, 30_000, 2_000_000, 200_000_000])
-    page = metrics.Page(watch, lambda: {("cfs-quota", "warning"): 2}, lambda: 7)
+    watch.turn(is_last=True)
+    page = metrics.Metrics(watch, lambda: {("cfs-quota", "warning"): 2}, lambda: 7)
     assert page.text().decode() == Path(__file__).with_name("metrics.txt").read_text()
 
 
@@ -33,6 +39,35 @@ def test_the_verdict_is_the_exit_status(gaps, status, result):
     assert [round(gap["seconds"] * 1e9) for gap in report["worst"]] == [
         *map(int, reversed(gaps.split()))
     ]
+
+
+def test_the_report_and_the_timeline_tell_of_the_run(tmp_path):
+    command = [sys.executable, "-Bm", "tests.support.made_up_watch", "30000 50000", "watch"]
+    options = ["--isolated=1", "--seconds=100ms", "--max-gap=20us", f"--trace={tmp_path}/t"]
+    ended = run(*command, *options, "--json", cwd=CHECKOUT, check=False, text=True)
+    report, trace = json.loads(ended.stdout), json.loads((tmp_path / "t").read_text())
+    assert ended.stderr.startswith(f"{report['start'][:19]}") and " start host=" in ended.stderr
+    for where in (report, trace["metadata"]):
+        assert (where["host"], where["kernel"]) == os.uname()[1:3]
+        assert (where["cmdline"], where["version"]) == (CMDLINE.read_text().strip(), __version__)
+        assert where["verdict"]["result"] == "fail"
+    (row,) = report["threads"]
+    assert (row["name"], row["owner"], row["gaps"], row["longest"]) == (
+        "loop",
+        "loop.service",
+        2,
+        5e-5,
+    )
+    slices = [(e["name"], e["dur"]) for e in trace["traceEvents"] if e["ph"] == "X"]
+    assert [pair for pair in slices if pair[0] != "loop"] == [
+        *[("agent", 30), ("agent", 50)],
+        *[("late: intruder", 50), ("late: intruder", 30)],
+    ]
+    keys = ("threads", "worst", "untraced", "verdict")
+    screen = "\n".join(table.report(*map(report.get, keys), 100))
+    assert re.search(
+        r"(?s)loop +loop.service .* 50.0 us.*agent, in agent.service, had.*FAIL", screen
+    )
 
 
 def test_only_a_client_with_the_token_is_served(tmp_path):

@@ -1,5 +1,5 @@
 from ocishim.node.procfs import Task
-from ocishim.trace.feed import LOST
+from ocishim.trace.pages import LOST
 from ocishim.verify import judge, tracer
 from ocishim.verify.probe import Probe
 
@@ -10,7 +10,7 @@ ISOLATED, ELIGIBLE = frozenset({4, 5}), frozenset({4})
 
 
 def event(seconds, cpu, name, tid, *values):
-    return int(seconds * 1e9), cpu, f"sched_{name}", tid, list(values)
+    return int(seconds * 1e9), cpu, f"sched_{name}", (tid, *values)
 
 
 def test_events_are_summed_for_one_family():
@@ -23,7 +23,7 @@ def test_events_are_summed_for_one_family():
         event(3, 0, "migrate_task", 10, 11, 5),
     ]
     assert tracer.sum_up(events, 10) == tracer.Usage({4: 0.25, 5: 0.0})
-    assert not tracer.sum_up([(0, 4, LOST, 0, [])], 10).complete
+    assert not tracer.sum_up([(0, 4, LOST, (0, True))], 10).complete
 
 
 def test_what_a_preempted_thread_loses():
