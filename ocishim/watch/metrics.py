@@ -19,7 +19,7 @@ Findings = Mapping[tuple[str, str], int]
 
 
 class Metrics:
-    """The page is made at most once for each turn, so that no number of clients can hold a watch up."""
+    """The page is made once a turn at most, so that no number of clients can hold a watch up."""
 
     def __init__(
         self, watch: Watch, findings: Callable[[], Findings], dropped: Callable[[], int]

@@ -93,12 +93,12 @@ def _churn(box, cpu, seconds):
 
 def _verdict_at(bed, cpu, kind, rate, seconds):
     """A timer can't wake a thread 100,000 times a second, so there two threads take turns."""
-    with periodic.running(bed, None, kind, 1 / rate, cpu) as own:
-        with judging("--owner", own.pid, seconds=seconds, limit="100ms") as seen:
-            before, start = _seconds(seen.pid)[0], time.monotonic()
-            time.sleep(seconds - 0.5)
-            share = (_seconds(seen.pid)[0] - before) / (time.monotonic() - start)
-            peak = int(procfs.status(seen.pid, "VmHWM")[0]) / 1024
+    workload = periodic.running(bed, None, kind, 1 / rate, cpu)
+    with workload as own, judging("--owner", own.pid, seconds=seconds, limit="100ms") as seen:
+        before, start = _seconds(seen.pid)[0], time.monotonic()
+        time.sleep(seconds - 0.5)
+        share = (_seconds(seen.pid)[0] - before) / (time.monotonic() - start)
+        peak = int(procfs.status(seen.pid, "VmHWM")[0]) / 1024
     report = seen.report
     wakeups = sum(row["wakeups"] for row in report["threads"]) / report["seconds"]
     verdict = "{result} ({reason})".format(**report["verdict"])
