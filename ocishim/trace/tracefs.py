@@ -22,10 +22,7 @@ _EXIT_TRIGGER = "events/sched/sched_process_exit/trigger"
 
 @contextmanager
 def instances(purpose: str, kilobytes: list[int]) -> Iterator[list[Path]]:
-    """Lend one of each size for a CPU, with tracing off. Close all their files before the end.
-
-    A size of 0, which can't be the first, leaves the kernel's own.
-    """
+    """Lend one of each size for a CPU, with tracing off. Close all their files before the end."""
     with ExitStack() as stack:
         with refusing():
             folder = _mount(stack) / "instances"
@@ -38,8 +35,7 @@ def instances(purpose: str, kilobytes: list[int]) -> Iterator[list[Path]]:
             for path, size in zip(paths, kilobytes):
                 path.mkdir()
                 stack.callback(os.close, os.open(path / "tracing_on", os.O_RDONLY))
-                for cpu in free if size else ():
-                    configure(path, {f"per_cpu/cpu{cpu}/buffer_size_kb": str(size)})
+                configure(path, {f"per_cpu/cpu{cpu}/buffer_size_kb": str(size) for cpu in free})
                 # To record tasks' names the kernel would patch three more tracepoints.
                 configure(path, {"trace_options": "norecord-cmd"})
                 configure(path, {_EXIT_TRIGGER: at_exit, "tracing_on": "0"})

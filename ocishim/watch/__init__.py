@@ -57,6 +57,7 @@ _BOOKS_NS = 60 * 10**9
 # The bytes of a turn whose events are named, and those that are measured. A test may cost more
 # than a service, rather than lose events.
 _NAMED, _MEASURED, _MEASURED_IN_A_TEST = 256 << 10, 4 << 20, 24 << 20
+_DEFAULT_KB = 1408  # The size that the kernel gives a buffer, so that it need not resize one.
 PR_SET_THP_DISABLE = 41
 
 
@@ -300,7 +301,7 @@ def watching(selection: Selection, scope: Scope, spike_ns: int, is_test: bool) -
     libc.call("prctl", PR_SET_THP_DISABLE, 1, 0, 0, 0)
     host = Host()
     size = max(32, min(256, 8192 // len(host.present())))
-    sizes = [size, 0 if is_test else size, 16]
+    sizes = [size, _DEFAULT_KB if is_test else size, 16]
     with tracefs.instances("watch", sizes) as instances, ExitStack() as stack:
         tracefs.check_proc()
         with tracefs.refusing():

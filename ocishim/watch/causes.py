@@ -33,8 +33,7 @@ _WITHOUT_SENDER = frozenset(
     {"rto_push_irq_work_func", "nohz_csd_func", "__hrtick_start", "__cfsb_csd_unthrottle"}
     | {"rcu_preempt_deferred_qs_handler", "late_wakeup_func", "sugov_irq_work", "sugov_work"}
 )
-# Before Linux 6.5 a call has no name.
-_WAKE_UPS = ("sched_ttwu_pending", "scheduler_ipi", "hrtimer_wakeup", "")
+_WAKE_UPS = ("sched_ttwu_pending", "scheduler_ipi", SLEEP)
 _MOST_CALLS, _MOST_REQUESTS = 32, 128
 _IPI_NS = 10**8  # A request that is older was served with no interrupt, by an idle CPU.
 T = TypeVar("T")
@@ -64,6 +63,7 @@ class _Requests:
     askers: dict[int, Sender | None] = field(default_factory=dict)
     tick: Tick = field(default_factory=Tick)
     woken: Sender | None = None  # A thread of the owner's, until it runs.
+    woken_at: int = 0
 
 
 class Causes:
@@ -140,11 +140,12 @@ class Causes:
         self._requests[cpu.number].woken = None
         self._ledger.switched(now, cpu, not state & NOT_RUNNABLE, tid, new)
 
-    def _waking(self, _now: int, _cpu: int, _: int, tid: int, name: str, target: int) -> None:
+    def _waking(self, now: int, _cpu: int, _: int, tid: int, name: str, target: int) -> None:
         if cpu := self._ledger.cpus.get(target):
             self._ledger.queued(cpu, tid, name)
             if tid in cpu.waiting and cpu.waiting[tid].is_owner:
-                self._requests[target].woken = self._names.sender(tid, target)
+                requests = self._requests[target]
+                requests.woken, requests.woken_at = self._names.sender(tid, target), now
 
     def _migrate(
         self, _now: int, _cpu: int, _: int, tid: int, name: str, old: int, new: int
@@ -179,7 +180,10 @@ class Causes:
             if served and not run.who.function and served[-1].time > run.since - _IPI_NS:
                 self._ledger.named(now, cpu, served[-1].function, served[-1].sender)
         # The timers of a nohz_full CPU expire on another, which then has to wake the sleeper.
-        is_wake_up = run.who.source in ("ipi", "timer") and run.who.function in _WAKE_UPS
+        is_nameless = run.who.source == "ipi" and not run.who.function  # Before Linux 6.5.
+        is_wake_up = run.who.function in _WAKE_UPS or (
+            is_nameless and requests.woken_at < run.since
+        )
         if is_wake_up and requests.woken and not run.who.sender:
             run.who, requests.woken = run.who.running(run.who.function, requests.woken), None
         self._ledger.resumed(now, cpu)

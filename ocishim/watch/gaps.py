@@ -62,8 +62,9 @@ class Gap:
 
     def add_parts(self, spans: Iterable[Span]) -> None:
         """Sum up what ran on its CPU, from where the last call left off."""
-        start, self.explained_until = max(self.start, self.explained_until), self.end
+        start = max(self.start, self.explained_until)
         for span in spans:
+            self.explained_until = min(span.end, self.end)
             who, pid = span.who, span.pid
             if len(self.parts) >= _MOST_PARTS and who not in self.parts:
                 who, pid = Who(who.kind, who.source, OTHERS), 0

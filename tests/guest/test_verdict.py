@@ -96,7 +96,7 @@ class TestNewKernel(OnEachKernel):
     machine = machines.CAUSES
 
     def test_a_long_nmi(self, guest, bed):
-        options = {"migrates": False, "seconds": 15, "limit": 0.1}
+        options = {"migrates": False, "lasting": 10, "limit": 0.1}
         seen = guest.run(disturbances.beside_cyclictest, bed, "NMI", **options)
         worst = seen.report["worst"][0]
         assert (verdict(seen), worst["ran"][0]["source"]) == ((1, "fail"), "nmi")

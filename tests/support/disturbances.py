@@ -62,7 +62,7 @@ def _freeze(box, seconds):
 
 def _long_nmi():
     delay = Path("/proc/sys/kernel/printk_delay")
-    delay.write_text("150")
+    delay.write_text("15")
     Path("/proc/sysrq-trigger").write_text("l")
     delay.write_text("0")
 
@@ -79,7 +79,7 @@ DISTURBANCES = {
 }
 
 
-def beside_cyclictest(bed, disturbance, *, migrates=True, seconds=5, limit=LIMIT):
+def beside_cyclictest(bed, disturbance, *, migrates=True, lasting=5, limit=LIMIT):
     """Return the watch, with cyclictest's maximum as `own`, and the timeline as `trace`."""
     options = f"-q -m -p80 -a{CPU} -t1 -i4000 --mainaffinity=2 --default-system"
     image = workloads.image(["sh", "-c", f"/usr/bin/cyclictest {options} >/var/out; sleep 900"])
@@ -88,7 +88,7 @@ def beside_cyclictest(bed, disturbance, *, migrates=True, seconds=5, limit=LIMIT
         init, trace = box.pid(), bed.dir / "trace.json"
         (pid,) = wait_for(lambda: procfs.children(init), 60)
         wait_for(lambda: len(procfs.threads(pid)) > 1, 60, "cyclictest's thread")
-        with _judging(box, "--trace", trace, seconds=seconds, limit=limit) as seen:
+        with _judging(box, "--trace", trace, seconds=lasting, limit=limit) as seen:
             time.sleep(1)
             DISTURBANCES[disturbance](bed, box, 1.5)
         os.kill(pid, signal.SIGTERM)

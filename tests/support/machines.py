@@ -50,6 +50,7 @@ WATCHED = Machine(
     systemd=True,
     is_watched=True,
 )
-CAUSES = replace(ONE_MACHINE, cmdline=f"{SMALL} transparent_hugepage=never", modules=("msr",))
+_OF_CAUSES = "transparent_hugepage=never trace_buf_size=1408k"  # The kernel's own size.
+CAUSES = replace(ONE_MACHINE, cmdline=f"{SMALL} {_OF_CAUSES}", modules=("msr",))
 OLD_CAUSES = replace(CAUSES, kernel="6.1", cgroup=1)
 UNTUNED = replace(ONE_MACHINE, cmdline="nohz_full=2-3")
