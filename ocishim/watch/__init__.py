@@ -138,9 +138,11 @@ class Watch:
         """What is traced while it looks at the node only tells it each thread's state."""
         self._follow()
         self.lineage.read_all()
-        self.start = self.now = self._scanned = now = self._read_books()
+        self.start = self.members.start = self.now = self._scanned = now = self._read_books()
         self.lateness.advance(now)
-        self.lateness.take_pages()
+        # The last page of each CPU may go on beyond the start.
+        last = {cpu: own[-1:] for cpu, own in self.lateness.take_pages().items()}
+        list(self._of_cpus.events(last, now))
         self.lateness.review(now, is_last=False)
         self.threads.restart(now)
         self.tracers.cpus.forget_losses()

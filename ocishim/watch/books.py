@@ -139,7 +139,8 @@ class Books:
             ns = last.waits[member] - theirs - traced
             if member in last.runnable and thread.state is ASLEEP and thread.since < last.before:
                 ns = max(ns, last.before - thread.since)
-            if ns > traced // 2:
+            # To it a deadline task that has yielded is waiting too.
+            if ns > traced and thread.prio >= 0:
                 self.note(Untraced(WAIT, thread.cpu, member.name, member.workload), Amount(0, ns))
 
     def _of_cgroups(self, judged: list[Member]) -> None:

@@ -16,7 +16,7 @@ from ..trace.feed import NOT_RUNNABLE
 from ..trace.pages import LOST
 from ..trace.ring import Event
 from . import tick, who
-from .events import IN_INTERRUPT, VECTORS
+from .events import IN_INTERRUPT, NMI_WRAP_NS, VECTORS
 from .ledger import Cpu, Ledger
 from .tick import Tick
 from .timers import ALARMS, SLEEP
@@ -191,7 +191,7 @@ class Causes:
     def _nmi(self, now: int, cpu: Cpu, _: int, handler: int, ns: int) -> None:
         """This event comes when the handler has returned."""
         nmi = who.NMI.running(self._names.function(handler), None)
-        self._ledger.interrupted(now - ns, cpu, nmi)
+        self._ledger.interrupted(now - ns % NMI_WRAP_NS, cpu, nmi)
         self._ledger.resumed(now, cpu)
 
     def _call_queued(

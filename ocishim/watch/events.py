@@ -10,6 +10,7 @@ from ..node.host import CPU_DIR, Host
 from ..trace.feed import Events, available
 
 IN_INTERRUPT = 0x08 | 0x10 | 0x40  # In `common_flags`: TRACE_FLAG_HARDIRQ, _SOFTIRQ and _NMI.
+NMI_WRAP_NS = 1 << 32  # The kernel cuts an NMI's length to an int, so a long one looks negative.
 VECTORS = ("local_timer", "reschedule", "call_function", "call_function_single", "irq_work")
 OF_TASKS: Events = {
     "task/task_newtask": ("pid clone_flags", ""),

@@ -60,7 +60,7 @@ class Explainer:
             other.thread.tid
             for other in self._members.live.values()
             if other.workload == member.workload
-            and (not other.is_of_exec or self._members.is_at_work(other))
+            and (not other.is_of_exec or other.judged_as or self._members.is_at_work(other))
         )
         return reasons.Circumstances(
             is_realtime=member.is_realtime,

@@ -59,6 +59,9 @@ class Limits:
     def update(self, members: list[Member]) -> list[Workload]:
         """Follow the workloads of these threads. Return the new ones that cgroup v2 has frozen."""
         self._note_freezes()
+        for own in self.of.values():
+            if own.last_freeze and own.is_frozen(self._host):
+                own.last_freeze = time.monotonic_ns()
         wanted = {member.workload: member for member in members}
         if wanted.keys() == self.of.keys():
             return []

@@ -103,7 +103,7 @@ class Members:
         self.isolated = self.online = NO_CPUS
         self._ended: list[Member] = []
         self._lineage, self._containers, self._patterns = lineage, containers, patterns
-        self._updated = 0
+        self.start = self._updated = 0
 
     @property
     def judged(self) -> list[Member]:
@@ -206,7 +206,9 @@ class Members:
 
         def weight(member: Member) -> tuple[bool, int]:
             is_missed = member.thread.state is AWAY or member.present_ns(now) >= PROBE_NS
-            is_grave = bool(member.major_faults) or (is_missed and member.judged_as != ANY)
+            is_grave = (
+                is_missed or bool(member.major_faults) or member.thread.first_seen <= self.start
+            )
             return is_grave, max(member.histogram.longest, member.thread.doubt[0])
 
         if len(self._ended) > MOST_ENDED:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from ..trace.feed import NOT_RUNNABLE
 from ..trace.pages import LOST
-from .events import IN_INTERRUPT, VECTORS
+from .events import IN_INTERRUPT, NMI_WRAP_NS, VECTORS
 from .gaps import BLOCKED, FROZEN, PREEMPTED, STOPPED, WOKEN, Gap
 
 # The states of a thread. It is AWAY on a CPU that is not traced, and UNSEEN after a loss of events.
@@ -426,7 +426,7 @@ class Threads:
         if queue := self.cpus.get(cpu):
             queue.counts[NMI] += 1
             if not queue.depth:
-                self._interrupted(queue, now - fields[1], now)
+                self._interrupted(queue, now - fields[1] % NMI_WRAP_NS, now)
 
     def _freezer(self, is_frozen: bool, now: int, _cpu: int, fields: Fields) -> None:
         """Only cgroup v2 has these events. It wakes each thread at both ends of a freeze."""

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 from . import books, wording
 from .books import Amount, Untraced
-from .members import ANY, PROBE_NS, Member
+from .members import PROBE_NS, Member
 from .threads import AWAY
-from .who import Workload
 
 PASS, FAIL, NONE = "pass", "fail", "none"
 STATUSES = {PASS: 0, FAIL: 1, NONE: 2}
@@ -72,25 +71,23 @@ def _doubts(seen: Observed, limit: int) -> Iterator[str]:
     for owner in seen.owners:
         if not any(member.workload.owner == owner for member in active):
             yield f"no thread of --owner {owner} that is judged ran on an isolated CPU"
-    staying = {member.workload for member in seen.judged if not member.has_ended}
     for member in seen.judged:
         name = f"the thread {member.name} of {member.workload}"
-        yield from (f"{name} {doubt}" for doubt in _of_thread(member, seen, limit, staying))
+        yield from (f"{name} {doubt}" for doubt in _of_thread(member, seen, limit))
     cpus = {None, *(member.thread.cpu for member in seen.judged)}
     for what, amount in seen.untraced.items():
         if what.cpu in cpus and not 0 < amount.ns <= limit:
             yield wording.untraced(what, amount)
 
 
-def _of_thread(member: Member, seen: Observed, limit: int, staying: set[Workload]) -> Iterator[str]:
+def _of_thread(member: Member, seen: Observed, limit: int) -> Iterator[str]:
     thread = member.thread
     # A workload may start helpers that are soon done, and which inherit its priority.
     has_stayed = thread.first_seen <= seen.start or member.present_ns(seen.end) >= PROBE_NS
-    is_missed = member.judged_as != ANY and has_stayed
     when = wording.time(thread.since - seen.start)
     if thread.state is AWAY:
         yield f"left the isolated CPUs after {when}"
-    elif member.has_ended and (is_missed or (has_stayed and member.workload not in staying)):
+    elif member.has_ended and has_stayed:
         yield f"ended after {when}"
     if thread.wakeups and not seen.sees_timers:
         yield "sleeps, and this kernel hides its timers: see CAP_SYSLOG and kernel.kptr_restrict"

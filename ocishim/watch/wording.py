@@ -57,7 +57,7 @@ _UNTRACED = {
     books.WAIT: "the thread {name} of {workload} waited {time} longer than the trace shows",
     books.THROTTLED: "the CPU quota of {workload} held it for {time} longer than the trace shows",
     books.STEAL: "the hypervisor took {time} in all from CPU {cpu}",
-    books.FREEZER: "{workload} may have been frozen, which cgroup v1 does not trace",
+    books.FREEZER: "the workload {workload} may have been frozen, which cgroup v1 does not trace",
     books.TRACING_OFF: "something turned the tracing of watch off for a time",
 }
 

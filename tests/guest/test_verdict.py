@@ -124,7 +124,7 @@ class TestNewKernel(OnEachKernel):
         seen = guest.run(disturbances.started_by_an_exec, bed, kind, priority, "stranger")
         assert verdict(seen) == (1, "fail")
         youngest = max(seen.report["threads"], key=lambda row: row["tid"])
-        assert (youngest["name"], youngest["longest"] > 0.7) == ("cycle", True)
+        assert (youngest["name"], youngest["longest"] > 0.5) == ("cycle", True)
 
     def test_its_init_is_not(self, guest, bed):
         seen = guest.run(disturbances.started_by_an_exec, bed, "spin", 80, "none")
@@ -136,7 +136,7 @@ class TestNewKernel(OnEachKernel):
     def test_a_newcomers_cpuset_takes_nothing_away(self, guest, bed, own, other):
         seen = guest.run(disturbances.beside_a_newcomer, bed, own, other)
         worst = seen.report["worst"][0]
-        assert (verdict(seen), worst["pod"], worst["seconds"] > 0.7) == ((1, "fail"), "ran", True)
+        assert (verdict(seen), worst["pod"], worst["seconds"] > 0.5) == ((1, "fail"), "ran", True)
         assert {row["cpu"]: row["pod"] for row in seen.report["owners"]}[CPU] == "ran"
 
     def test_a_vector_with_no_tracepoint_is_counted(self, guest, bed):

@@ -34,7 +34,10 @@ def outcome(seen):
 
 
 def test_twenty_thousand_wake_ups_a_second_get_a_verdict(bed, box):
-    with periodic.running(bed, box, "pair", 1 / 20_000, 0), judged(box, seconds=2) as seen:
+    with (
+        periodic.running(bed, box, "pair", 1 / 20_000, 0),
+        judged(box, "--threads=cycle", seconds=2) as seen,
+    ):
         run("taskset", "-c", "0", "uname")
     assert (outcome(seen), seen.report["lost"]) == ((0, None), 0)
     assert sum(row["wakeups"] for row in seen.report["threads"]) > 20_000
@@ -75,8 +78,8 @@ def test_so_does_one_that_was_frozen_before(bed, box):
 
 
 def test_a_workload_that_ends_or_leaves_gets_no_pass(bed, box):
-    with periodic.running(bed, box, "sleep", 0.005, 0), judged(box) as killed:
-        box.call("kill", "--all", box.id, "KILL")
+    with periodic.running(bed, box, "sleep", 0.005, 0) as own, judged(box) as killed:
+        os.kill(own.pid, signal.SIGKILL)
     with (
         periodic.running(bed, None, "sleep", 0.005, 0) as own,
         judged(box, "--owner", own.pid) as moved,

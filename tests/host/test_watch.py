@@ -230,7 +230,8 @@ def test_it_keeps_itself_and_its_memory_off_isolated_cpus(box):
 
 def test_a_service_waits_for_isolated_cpus(bed, tmp_path):
     where = ["--isolated-from", "isolcpus", "--launcher", tmp_path / "none", "--seconds", "1"]
-    assert ocishim("watch", *where, "--textfile", tmp_path / "x.prom").stdout == ""
+    (line,) = ocishim("watch", *where, "--textfile", tmp_path / "x.prom").stdout.splitlines()
+    assert " start host=" in line and line.endswith("isolated=''")
     assert "\nocishim_isolated_cpus 0\n" in (tmp_path / "x.prom").read_text()
 
 

@@ -167,6 +167,8 @@ static void *take_turns(void *own)
 	char token = 0;
 
 	if (own == line) {
+		/* A wake-up then preempts no one, so each of them does go to sleep. */
+		check(sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0}), "SCHED_BATCH");
 		due = now(CLOCK_MONOTONIC);
 		pthread_create(&thread, 0, take_turns, reply);
 		check(write(other[1], &token, 1), "write");

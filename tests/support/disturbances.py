@@ -26,13 +26,12 @@ ADJ_TAI = 0x80
 
 def prepare(kernel):
     run("insmod", LONG_PARTS / f"headers-{kernel}/stall.ko")
-    # The kernel's workers then wait far less than a second behind a loop, which would be a hang.
+    # The kernel's workers then wait well under a second behind a loop, which would be a hang.
     for server in Path("/sys/kernel/debug/sched/fair_server").glob("cpu[23]"):
-        (server / "runtime").write_text("10000000")
-        (server / "period").write_text("200000000")
+        (server / "period").write_text("700000000")
     if kernel == "6.1":
-        Path("/proc/sys/kernel/sched_rt_runtime_us").write_text("190000")
-        Path("/proc/sys/kernel/sched_rt_period_us").write_text("200000")
+        Path("/proc/sys/kernel/sched_rt_runtime_us").write_text("650000")
+        Path("/proc/sys/kernel/sched_rt_period_us").write_text("700000")
     timex = ctypes.create_string_buffer(struct.pack("I44xq", ADJ_TAI, 37), 208)
     assert ctypes.CDLL(None).adjtimex(timex) >= 0
 

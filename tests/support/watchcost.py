@@ -94,7 +94,10 @@ def _churn(box, cpu, seconds):
 def _verdict_at(bed, cpu, kind, rate, seconds):
     """A timer can't wake a thread 100,000 times a second, so there two threads take turns."""
     workload = periodic.running(bed, None, kind, 1 / rate, cpu)
-    with workload as own, judging("--owner", own.pid, seconds=seconds, limit="100ms") as seen:
+    with (
+        workload as own,
+        judging("--threads=cycle", "--owner", own.pid, seconds=seconds, limit="100ms") as seen,
+    ):
         before, start = _seconds(seen.pid)[0], time.monotonic()
         time.sleep(seconds - 0.5)
         share = (_seconds(seen.pid)[0] - before) / (time.monotonic() - start)

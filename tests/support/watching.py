@@ -90,7 +90,9 @@ def interrupts_of_a_run(cpu):
         return int(re.search(r"CAL:(.*)", Path("/proc/interrupts").read_text())[1].split()[cpu])
 
     before = count()
-    ocishim("watch", "--seconds=0.1", prefix=["taskset", "-c", str(int(not cpu))])
+    ocishim(
+        "watch", "--seconds=0.1", f"--isolated={cpu}", prefix=["taskset", "-c", str(int(not cpu))]
+    )
     return count() - before
 
 

@@ -8,7 +8,7 @@ from ocishim.trace.pages import LOST
 from ocishim.watch import books, gaps, reasons, threads, timers, verdict, who
 from ocishim.watch.books import Amount, Untraced
 from ocishim.watch.gaps import Gap, Gaps, Span
-from ocishim.watch.members import ANY, REALTIME, Member
+from ocishim.watch.members import REALTIME, Member
 from ocishim.watch.reasons import Circumstances
 from ocishim.watch.threads import Thread, Threads
 from ocishim.watch.timers import Clocks, Timers
@@ -156,6 +156,12 @@ def test_interrupts_and_a_preemption_that_follow_each_other_are_one_gap():
     kernel.event("softirq_entry", 3)
     kernel.event("softirq_exit")
     assert kernel.gaps() == [32]
+
+
+def test_an_nmi_of_over_two_seconds_has_a_negative_length():
+    kernel = Kernel()
+    kernel.event("nmi_handler", 3 * SECOND - (1 << 32), after=4 * SECOND)
+    assert kernel.gaps() == [3 * 10**6]
 
 
 def test_threads_that_take_quick_turns_have_no_long_gap():
@@ -357,10 +363,10 @@ def test_the_gaps_of_one_culprit_at_one_time_are_one_incident():
     assert all_gaps.worst == spikes
 
 
-def member(longest=20, judged_as=REALTIME, major_faults=0, **of_thread):
+def member(longest=20, major_faults=0, **of_thread):
     thread = Thread(OWNER, CPU, 0)
     vars(thread).update({"ran": 1, "since": 2 * SECOND} | of_thread)
-    found = Member(thread, Workload(owner="ran.service"), None, OWNER, "loop", False, judged_as)
+    found = Member(thread, Workload(owner="ran.service"), None, OWNER, "loop", False, REALTIME)
     found.major_faults = major_faults
     if longest:
         found.histogram.add([longest])
@@ -379,8 +385,7 @@ def member(longest=20, judged_as=REALTIME, major_faults=0, **of_thread):
         ({"owners": ("other.service",)}, "none", "other.service"),
         ({"judged": [member(), member(state=threads.GONE)]}, "none", "ended after 2.0 s"),
         ({"judged": [member(), member(state=threads.GONE, first_seen=SECOND + 1)]}, "pass", ""),
-        ({"judged": [member(), member(judged_as=ANY, state=threads.GONE)]}, "pass", ""),
-        ({"judged": [member(judged_as=ANY, state=threads.GONE)]}, "none", "ended"),
+        ({"judged": [member(state=threads.GONE, since=MS)]}, "none", "ended after 1.0 ms"),
         ({"judged": [member(), member(state=threads.AWAY)]}, "none", "left the isolated"),
         ({"judged": [member(doubt=(20, "why"))]}, "pass", ""),
         ({"judged": [member(doubt=(21, "why"))]}, "none", "may have been late: why"),
