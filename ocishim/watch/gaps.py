@@ -15,7 +15,7 @@ WORST, SPIKES_A_TURN = 10, 5
 INCIDENT_NS = 10**8  # Gaps that are as near as this, and have one culprit, are one incident.
 # How a gap began. After the first two the thread was runnable all along.
 WOKEN, PREEMPTED, BLOCKED, STOPPED, FROZEN = range(5)
-_MOST_PARTS = 32
+_MOST_PARTS, _MOST_OTHERS = 32, 4
 
 
 class Span(NamedTuple):
@@ -92,6 +92,7 @@ class Incident:
     gap: Gap  # The longest.
     cpus: set[int]
     tids: set[int]
+    others: list[Gap] = field(default_factory=list)  # The next longest few.
 
     def take(self, gap: Gap) -> bool:
         shorter, longer = sorted([gap, self.gap])
@@ -100,6 +101,7 @@ class Incident:
         has_same_culprit = distance < INCIDENT_NS and shorter.culprit in (None, longer.culprit)
         if is_same_delay or has_same_culprit:
             self.gap = longer
+            self.others = heapq.nlargest(_MOST_OTHERS, [*self.others, shorter])
             self.cpus.add(gap.cpu)
             self.tids.add(gap.tid)
         return is_same_delay or has_same_culprit

@@ -73,7 +73,8 @@ class Thread:
         self.is_frozen = False
         self.is_guessed = True  # No event has told its state.
         self.is_woken = False  # Since it last got its CPU.
-        self.ran = self.slept = self.waited = self.wakeups = 0  # Since it was first seen.
+        # Since it was first seen. `waited` is only for a comparison with its schedstat.
+        self.ran = self.slept = self.waited = self.wakeups = 0
         self.doubt = 0, ""  # By how much it may have been late, and why.
         self.sleep = Sleep(now)
         # The gap that is open, or that an interrupt may yet join; see `Gap`.
@@ -138,6 +139,7 @@ class Runqueue:
         self.depth = 0  # Of interrupts.
         self.entered = self.left = 0  # When the outermost began, and when the last one ended.
         self.stall = self.stall_end = 0  # The length and the end of the last long one.
+        self.woken = 0  # When a task was last woken for it.
         self.own_softirqs = 0  # Those that a task has raised, as bits.
 
 
@@ -321,6 +323,8 @@ class Threads:
                 thread.began, thread.sleep.due = FROZEN, 0
             elif is_preempted:
                 thread.began = max(thread.began, PREEMPTED)
+                if queue.woken > thread.arrived:  # The kernel's count begins at that wake-up.
+                    thread.waited += now - queue.woken
             else:
                 thread.began, thread.sleep.due = BLOCKED if state & _D else STOPPED, 0
         else:
@@ -344,11 +348,11 @@ class Threads:
 
     def _waking(self, now: int, cpu: int, fields: Fields) -> None:
         _, tid, target = fields
-        thread = self.present.get(tid)
+        if not (queue := self.cpus.get(target)) or queue.is_lost:
+            return
+        thread, queue.woken = self.present.get(tid), now
         if thread and thread.state is WAITING and not thread.is_guessed:
             thread.ready = thread.ready or now
-            return
-        if not (queue := self.cpus.get(target)) or queue.is_lost:
             return
         thread = thread or self._new(now, tid, target)
         if thread.state is RUNNING:

@@ -6,7 +6,7 @@ import json
 
 from . import Watch
 from .explainer import margin
-from .gaps import Gap, Span
+from .gaps import Gap, Incident, Span
 from .records import Record, Records, title, whose
 from .who import IDLE
 
@@ -14,20 +14,17 @@ _CPUS, _THREADS = 1, 2  # The format's "processes", which Perfetto shows as grou
 
 
 def render(watch: Watch, records: Records, verdict: Record | None) -> bytes:
-    gaps = [incident.gap for incident in watch.gaps.worst]
-    events = [_name("process", _CPUS, 0, "Isolated CPUs"), _name("process", _THREADS, 0, "Gaps")]
-    # Perfetto takes a thread with the id 0 for the idle task.
-    events += [
-        _name("thread", _CPUS, cpu + 1, f"CPU {cpu}") for cpu in sorted(watch.scope.isolated)
-    ]
+    gaps = [gap for incident in watch.gaps.worst for gap in (incident.gap, *incident.others)]
+    events = [_name("process", _CPUS, 0, "What ran"), _name("process", _THREADS, 0, "Who was late")]
+    # Perfetto puts a track's id after its name.
+    events += [_name("thread", _CPUS, cpu, "CPU") for cpu in sorted(watch.scope.isolated)]
     events += [_name("thread", _THREADS, tid, name) for tid, name in _threads(gaps).items()]
     for span in _spans(gaps):
         record = records.span(span)
         name = " for ".join(filter(None, (title(record), record["sender"] and whose(record))))
-        events.append(_slice(watch, _CPUS, span.cpu + 1, name, span.start, span.end, record))
-    for incident in watch.gaps.worst:
-        gap, record = incident.gap, records.incident(incident)
-        name = f"late: {gap.reason}"
+        events.append(_slice(watch, _CPUS, span.cpu, name, span.start, span.end, record))
+    for gap in gaps:
+        name, record = f"late: {gap.reason}", records.incident(Incident(gap, {gap.cpu}, {gap.tid}))
         events.append(_slice(watch, _THREADS, gap.tid, name, gap.start, gap.end, record))
     metadata = {**records.run(), "verdict": verdict}
     trace = {"displayTimeUnit": "ns", "metadata": metadata, "traceEvents": events}
@@ -51,7 +48,9 @@ def _spans(gaps: list[Gap]) -> list[Span]:
     found: list[Span] = []
     for span in sorted(cut, key=lambda span: (span.cpu, span.start, -span.end)):
         last = found[-1] if found and found[-1].cpu == span.cpu else None
-        if span.end > (start := max(span.start, last.end if last else 0)):
+        if last and last.end >= span.start and (last.who, last.pid) == (span.who, span.pid):
+            found[-1] = last._replace(end=max(last.end, span.end))
+        elif span.end > (start := max(span.start, last.end if last else 0)):
             found.append(span._replace(start=start))
     return found
 
