@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-ERROR = "error"  # The transition can't work.
+ERROR = "error"  # Execs can't be placed, or will fail.
 WARNING = "warning"  # It works, but something else may hurt.
 NOTE = "note"
 SEVERITIES = (ERROR, WARNING, NOTE)

@@ -8,19 +8,20 @@ import re
 import sys
 from contextlib import nullcontext
 
-from ..cpulist import NO_CPUS, Cpus
+from ..cpulist import Cpus
 from ..engines import ENGINES
 from ..engines.engine import Engine, Wanted
 from ..errors import Refusal, quoted
 from ..inventory import Inventory, discover
 from ..launchers import launcher
 from ..launchers.launcher import Launcher
-from ..node.host import SOURCES, Host
+from ..node.host import Host
 from ..setup import lock
 from ..system import rewrite
 from ..system.rewrite import ConfigChange
 from ..tuning import configure as tuning
-from ..tuning import profile, tuned
+from ..tuning import tuned
+from ..tuning.profile import SCRIPT, OurProfile
 from ..tuning.setting import NODE_WIDE, POWER
 from . import options
 
@@ -28,7 +29,7 @@ _ENGINES = {kind.name: kind for kind in ENGINES}
 _TUNED = "tuned"
 _DNS_LABEL = re.compile("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _ENGINE_OPTIONS = ("name", "config")
-_TUNED_OPTIONS = ("isolated", "housekeeping", "node_wide", "power", "sysroot")
+_TUNED_OPTIONS = ("isolated", "housekeeping", "keep_irq", "node_wide", "power", "sysroot")
 
 
 def parser() -> options.Parser:
@@ -69,6 +70,13 @@ def parser() -> options.Parser:
     cpus = parser.add_mutually_exclusive_group()
     cpus.add_argument("--isolated", metavar="LIST", help="for tuned: the CPUs to keep quiet")
     cpus.add_argument("--housekeeping", metavar="LIST", help="for tuned: all other CPUs")
+    parser.add_argument(
+        "--keep-irq",
+        metavar="PATTERN",
+        action="append",
+        type=_irq_pattern,
+        help="for tuned: leave the workload's own interrupts, such as 'enp3s0*', where they are",
+    )
     parser.add_argument(
         f"--{NODE_WIDE}", action="store_true", help="for tuned: also settings for the whole node"
     )
@@ -139,19 +147,27 @@ def _configure_tuned(given: argparse.Namespace, host: Host) -> None:
     if given.undo:
         _carry_out(given, tuning.removal(host))
         return
-    isolated = _isolated(given, host)
-    split = tuning.choose(host, isolated)
-    groups = {NODE_WIDE: given.node_wide, POWER: given.power}
-    text = profile.text(host, split, [group for group in groups if groups[group]])
+    split, proposal = tuning.choose(host, _isolated(given, host))
+    split = split._replace(kept_irqs=tuple(dict.fromkeys(given.keep_irq or ())))
+    groups = [
+        name for name, is_on in {NODE_WIDE: given.node_wide, POWER: given.power}.items() if is_on
+    ]
+    profile = OurProfile(host, split, groups)
+    steps = [
+        tuning.remarks(host, split, proposal, profile, groups),
+        tuning.other_steps(host, split),
+    ]
     if given.prints:
-        print(text, end="", flush=True)
+        print(profile.text, end="", flush=True)
+        if profile.script:
+            steps.append(f"\n# Save this beside the profile as {SCRIPT}, and make it executable:")
+            steps.append(profile.script.rstrip())
     else:
-        change = tuning.installation(host, text)
-        if _carry_out(given, change) or (given.writes and tuned.NAME not in tuned.active(host)):
+        change = tuning.installation(host, profile)
+        if _carry_out(given, change) or (given.writes and not profile.stack.is_in_force):
             print(change.advice)
     # Beside the profile this goes to stderr, so that stdout can be saved as it is.
-    steps = tuning.other_steps(host, split, is_proposal=isolated is None)
-    print(steps, file=sys.stderr if given.prints else sys.stdout)
+    print("\n".join(steps), file=sys.stderr if given.prints else sys.stdout)
 
 
 def _isolated(given: argparse.Namespace, host: Host) -> Cpus | None:
@@ -160,12 +176,16 @@ def _isolated(given: argparse.Namespace, host: Host) -> Cpus | None:
         raise Refusal("no list of online CPUs was found in sys/", "name a whole --sysroot")
     if housekeeping := options.cpus_of_this_machine("--housekeeping", given.housekeeping, host):
         return host.online() - housekeeping
-    return (
-        options.cpus_of_this_machine("--isolated", given.isolated, host)
-        or Inventory(host, named=given.launcher).isolated
-        or NO_CPUS.union(*(host.isolation(name).cpus for name in SOURCES))
-        or None
-    )
+    if named := options.cpus_of_this_machine("--isolated", given.isolated, host):
+        return named
+    return tuning.found_isolated(host, Inventory(host, named=given.launcher).isolated) or None
+
+
+def _irq_pattern(text: str) -> str:
+    if not tuned.IRQ_PATTERN.fullmatch(text.strip()):
+        hint = "give a name from the end of a line of /proc/interrupts, in which * and ? are wild"
+        raise argparse.ArgumentTypeError(f"{quoted(text)} is no pattern: {hint}")
+    return text.strip()
 
 
 def _carry_out(given: argparse.Namespace, change: ConfigChange) -> bool:

@@ -10,7 +10,8 @@ from ..finding import BOOT, ERROR, NOTE, WARNING, Finding
 from ..inventory import Inventory
 from ..node.host import Host
 from ..system import cpumap
-from ..tuning import profile
+from ..tuning import boot, topology
+from ..tuning.fix import wrap
 from ..tuning.setting import split_of
 from . import options
 
@@ -21,7 +22,7 @@ def parser() -> options.Parser:
     parser = options.Parser(
         "doctor",
         "Check this node, and whether its isolated CPUs are quiet.\n"
-        "Exits with 1 if the transition can't work, and 0 otherwise.",
+        "Exits with 1 if execs can't be placed, and 0 otherwise.",
         "",
         "--sysroot sosreport-node7 --json",
     )
@@ -43,10 +44,11 @@ def main(args: list[str]) -> int:
 
     if given.json:
         summary = {"ok": is_ok, "kernel": host.release(), "isolated": render(node.isolated)}
+        summary["quiet"] = doctor.is_quiet(node, findings)
         print(json.dumps({**summary, "findings": list(map(_as_json, findings))}, indent=2))
     else:
         _print(node, findings)
-        print("The transition can work here." if is_ok else "The transition can't work here.")
+        print(doctor.summary(node, findings))
     return 0 if is_ok else 1
 
 
@@ -66,7 +68,7 @@ def _print(node: Inventory, findings: list[Finding]) -> None:
         label = f"\x1b[{_COLOURS[finding.severity]}m{label}\x1b[0m" if colour else label
         parts = [f"{finding.problem} [{finding.id}]", finding.consequence]
         parts += [f"Fix: {finding.fix}"] if finding.fix else []
-        lines = [line for part in parts for line in textwrap.wrap(part, 71, break_on_hyphens=False)]
+        lines = [line for part in parts for line in wrap(part, 71)]
         print(label + f"\n{'':9}".join(lines), end="\n\n")
 
 
@@ -74,9 +76,9 @@ def _boot_heading(node: Inventory) -> str:
     host, heading = node.host, "These need a boot."
     split = split_of(host, node.isolated)
     is_valid = split.isolated and min(host.online(), default=0) in split.housekeeping
-    if not is_valid or not host.can_stop_the_tick() or profile.is_booted(host, split):
+    if not is_valid or topology.is_unsplit(host, split) or boot.is_booted(host, split):
         return heading
-    return f"{heading} The boot line for these CPUs is:\n{profile.boot_line(split)}"
+    return f"{heading} The boot line for these CPUs is:\n{boot.line(host, split)}"
 
 
 def _as_json(finding: Finding) -> dict[str, str]:

@@ -21,7 +21,7 @@ from ..node import gather
 from ..node.host import SOURCES, Host
 from ..setup import command, guards, install, lock
 from ..system import programs
-from ..tuning import kubelet
+from ..tuning import kubelet, topology
 from . import options
 
 AUTO = "auto"
@@ -234,15 +234,18 @@ def _choose_isolated(settings: Settings, given: argparse.Namespace) -> None:
 def _choose_offer(settings: Settings, text: str | None) -> None:
     host = Host()
     # Also by a source that this launcher does not count: the node's owner has isolated those.
-    sources = [*gather.sources(host, settings), *map(host.isolation, SOURCES)]
+    others = [
+        name for name in SOURCES if name != "nohz_full" or not topology.all_are_nohz_full(host)
+    ]
+    sources = [*gather.sources(host, settings), *map(host.isolation, others)]
     if text == AUTO:
         housekeeping = host.online() - isolated_by(sources)
         if not housekeeping:
             raise Refusal("every CPU is isolated, so none can be offered", "leave one out")
         cpus = kubelet.reserved_cpus(host) & housekeeping or housekeeping
         # The node keeps its first core or, if it has no other, that core's first thread.
-        others = cpus - {min(cpus)}
-        settings.shared_cpus = others - host.siblings(min(cpus)) or others
+        spare = cpus - {min(cpus)}
+        settings.shared_cpus = spare - host.siblings(min(cpus)) or spare
         return
     settings.shared_cpus = options.cpus_of_this_machine("--shared-cpus", text, host)
     for source in sources:

@@ -193,7 +193,9 @@ def _publisher(
 ) -> Callable[[bool], None]:
     checkup, (out, err) = Checkup(selection), streams
     stack.callback(checkup.end)
-    render = metrics.Metrics(watch, lambda: checkup.findings, lambda: out.dropped).text
+    render = metrics.Metrics(
+        watch, Records(watch), lambda: checkup.findings, lambda: out.dropped
+    ).text
     if given.listen:
         from ..watch import server  # Only this needs Python's HTTP modules.
 

@@ -80,8 +80,9 @@ CAUSES = {
         "let that call end, or make room there; the next exec tries again",
     ),
     "changed": (
-        "something other than the runtime has set the container's cpuset.cpus",
-        f"have that agent keep the offered CPUs in the list, {_USE_IDLE}",
+        "something other than the runtime, such as its systemd unit, has set the container's CPUs",
+        "if a systemd unit has AllowedCPUs=, give the container --cpuset-cpus in its place; else "
+        f"have whatever sets the list keep the offered CPUs in it, {_USE_IDLE}",
     ),
     "crio-partition": (
         "CRI-O has made the cpuset a partition, for cpu-load-balancing.crio.io",

@@ -5,8 +5,18 @@ from __future__ import annotations
 from ..engines.engine import Engine
 from ..finding import ERROR, NOTE, SEVERITIES, STAGES, Finding
 from ..inventory import Inventory
+from ..inventory.entry import PLACED
 from ..tuning.table import SETTINGS
-from . import containers, engines, kernel, launchers, quiet
+from . import containers, engines, kernel, launchers, quiet, workloads
+
+# The findings that tell against a quiet node.
+_OF_NOISE = {setting.id for setting in SETTINGS} | set(workloads.IDS) | {quiet.INCOMPLETE}
+_OF_BOOT_LINE = {
+    "nohz-full-rejected",
+    "nohz-full-not-in-force",
+    "isolcpus-rejected",
+    "isolcpus-differs",
+}
 
 
 def examine(node: Inventory, installed: list[Engine]) -> list[Finding]:
@@ -28,16 +38,40 @@ def examine(node: Inventory, installed: list[Engine]) -> list[Finding]:
 
     for entry in node.entries:
         findings += containers.check(entry, node)
+    findings += workloads.check(node)
     findings += map(containers.unreadable, node.unreadable)
     return sorted(dict.fromkeys(findings), key=_place)
 
 
 def worst(findings: list[Finding]) -> Finding | None:
     """A container that is not protected matters more than a node that is not tuned."""
-    of_tuning = {setting.id for setting in SETTINGS}
     grave = [finding for finding in findings if finding.severity != NOTE]
-    grave.sort(key=lambda finding: (finding.severity != ERROR, finding.id in of_tuning))
+    grave.sort(key=lambda finding: (finding.severity != ERROR, finding.id in _OF_NOISE))
     return grave[0] if grave else None
+
+
+def is_quiet(node: Inventory, findings: list[Finding]) -> bool | None:
+    """Return None if that can't be told."""
+    noise = {f.id for f in findings if f.severity != NOTE} & (_OF_NOISE | _OF_BOOT_LINE)
+    if noise - {quiet.INCOMPLETE} or not node.isolated:
+        return False
+    return None if noise or node.isolated >= node.host.online() else True
+
+
+def summary(node: Inventory, findings: list[Finding]) -> str:
+    """Return whether the node is quiet, and whether execs are placed."""
+    quietness = {
+        True: "The node is set up to be quiet.",
+        False: "The node is not quiet.",
+        None: "Whether the node is quiet is unknown.",
+    }[is_quiet(node, findings)]
+    asking = [entry for entry in node.entries if node.owned(entry) or entry.asks_for_a_place]
+    placed = sum(entry.status == PLACED for entry in asking)
+    if any(finding.severity == ERROR for finding in findings):
+        return f"{quietness} Not all execs can be placed."
+    if not (total := len(asking) + len(node.unreadable)):
+        return f"{quietness} No container has execs to place."
+    return f"{quietness} Execs are placed in {placed} of {total} container(s)."
 
 
 def _place(finding: Finding) -> tuple[bool, int, int]:

@@ -14,6 +14,7 @@ from ..inventory.entry import UNKNOWN, UNPROTECTED, Entry
 from ..node import cgroup
 from ..node.shared import view
 from ..shim.notes import Notes
+from ..tuning import fixes
 from . import threads
 
 
@@ -40,8 +41,6 @@ def check(entry: Entry, node: Inventory) -> Iterator[Finding]:
         )
     yield from _stale_view(entry)
     yield from threads.on_shared_cpus(entry)
-    if len(owned) > 1:
-        yield from threads.crowded(entry, node, owned)
     if entry.status == UNKNOWN:
         yield _unknown(entry)
     if entry.route.lack:
@@ -151,8 +150,7 @@ def _with_transition(entry: Entry) -> Iterator[Finding]:
             WARNING,
             f"{name} has its execs placed, and has a CFS quota in {limited}",
             "Its busy threads can use the quota up, and execs then wait for the next period.",
-            "Drop its CPU quota; the cpuset is limit enough. From Kubernetes 1.33 the kubelet "
-            "does so for a Guaranteed pod with whole CPUs.",
+            fixes.DROP_QUOTA.say(workload=name),
         )
 
 

@@ -10,7 +10,9 @@ from ..cpulist import NO_CPUS, Cpus, render
 from ..errors import quoted
 from ..finding import BOOT, ERROR, NOTE, WARNING, Finding
 from ..node.host import CPU_DIR, SOURCES, Host
-from ..tuning import boot
+from ..tuning import boot, fixes, topology
+from ..tuning.fix import offer
+from ..tuning.setting import split_of
 
 # "sched/fair: Fix unfairness caused by missing load decay" is in 5.13.
 UNFAIR_FROM, UNFAIR_UNTIL = (4, 8), (5, 13)
@@ -74,13 +76,16 @@ def isolation(host: Host, sources: list[Isolation], isolated: Cpus) -> Iterator[
         cpus = host.isolation(source).cpus
         if source == "partition":  # From Linux 6.12 their list also has the CPUs of isolcpus=.
             cpus -= host.cpus(f"{CPU_DIR}/isolated")
+        if source == "nohz_full" and topology.all_are_nohz_full(host):
+            continue
         if missed := cpus - isolated:
             yield Finding(
                 f"{source.replace('_', '-')}-differs",
                 WARNING,
                 f"{source} isolates CPU {render(missed)}, which ocishim does not count",
                 "ocishim takes them for housekeeping CPUs, and may send execs there.",
-                f"Run ocishim install --isolated-from {','.join([*names, source])}.",
+                f"Add --isolated-from {','.join([*names, source])} to the options that ocishim "
+                "install --show prints, and install again.",
             )
         elif source == "isolcpus" and cpus and (rest := isolated - cpus - boot.unbalanced(host)):
             yield Finding(
@@ -88,7 +93,7 @@ def isolation(host: Host, sources: list[Isolation], isolated: Cpus) -> Iterator[
                 WARNING,
                 f"isolcpus leaves out the isolated CPU {render(rest)}",
                 "The scheduler may move a temporary exec there.",
-                "Give both the same list, or run ocishim install --isolated-from isolcpus.",
+                "Give both the same list, or install again with --isolated-from isolcpus.",
                 BOOT,
             )
 
@@ -139,7 +144,7 @@ def promise(host: Host, runtime: Runtime, isolated: Cpus) -> Iterator[Finding]:
         )
     if not isolated:
         return
-    fix = f"Boot with isolcpus=domain,{render(isolated)}, or make those an isolated partition."
+    fix = offer(host, split_of(host, isolated), fixes.LEAVE_DOMAINS)
     if _rejected_isolcpus(host):
         fix = "Correct the isolcpus= that the kernel rejects."
     roams = "with temporary the scheduler may use the whole cpuset once the command runs."

@@ -1,19 +1,19 @@
 """Threads that are in the way of a container's execs, or on CPUs where they do not belong."""
 
 from collections.abc import Iterator
-from itertools import combinations
 
 from ..core import bundle
 from ..core.request import DEFINITIVE
 from ..core.shared import Sharing
-from ..cpulist import Cpus, render
+from ..cpulist import render
 from ..finding import ERROR, WARNING, Finding
 from ..inventory import Inventory, origin, rivals
 from ..inventory.entry import Entry
-from ..node import load, procfs, workload
+from ..node import load, procfs
 from ..node.container import Container
 from ..node.host import Host
 from ..node.procfs import Task
+from ..tuning import fixes
 
 
 def on_eligible_cpus(entry: Entry, node: Inventory) -> Iterator[Finding]:
@@ -88,26 +88,7 @@ def on_shared_cpus(entry: Entry) -> Iterator[Finding]:
             + render(procfs.mask(task.pid) & added),
             "It may compete with the node's own processes. Before Linux 6.2, a CPU that goes "
             "offline or returns does that to every thread, and takes their pins.",
-            f"Restart the container, or run on the node: taskset -pc {own} {task.pid}; if it sets "
-            "its own masks, have it take them from the container's cpuset.cpus.",
-        )
-
-
-def crowded(entry: Entry, node: Inventory, owned: Cpus) -> Iterator[Finding]:
-    """The kernel balances no load between isolated CPUs, so threads stay where they were born."""
-    busy = [task for task in node.busy_threads if task.cpu in owned]
-    own = set(entry.container.threads()) if len(busy) > 1 else set()
-    loops = [task for task in busy if task.pid in own and task.cpu_ticks >= workload.BUSY_TICKS]
-    pairs = ((one, other) for one, other in combinations(loops, 2) if one.cpu == other.cpu)
-    free = owned - {task.cpu for task in busy} - {t.cpu for t in node.threads if t.is_realtime}
-    if free and (pair := next(pairs, None)):
-        yield Finding(
-            "threads-share-a-cpu",
-            WARNING,
-            f"the busy threads {pair[0]} and {pair[1]} of {entry.label} share CPU {pair[0].cpu}, "
-            f"while its CPU {render(free)} is idle",
-            "Each of them loses half of its time, or all of it to one of a higher priority.",
-            rivals.spread(pair[1].pid, free),
+            fixes.RESTORE_MASK.say(own=own, tid=task.pid),
         )
 
 

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from .. import heuristic
 from ..core.decide import USE_AUTO, Decision
 from ..core.facts import Facts
-from ..core.request import EXEC_CPUS, WAITING
+from ..core.request import WAITING
 from ..core.shared import OWN_VARIABLE
 from ..cpulist import Cpus, render
 from ..node import cgroup, procfs, workload
 from ..node.container import Container
 from ..node.host import Host
 from ..node.procfs import Task
+from ..tuning import fixes
 from . import origin
 
 LONGER_THAN_A_PROBE = 500  # Ticks of CPU time, which are five seconds.
@@ -68,13 +69,10 @@ def fix(container: Container, facts: Facts, decision: Decision, rival: Task) -> 
 
 def spread(tid: int, free: Cpus) -> str:
     """Return how to give a thread a CPU of its own. `free` are its workload's idle ones."""
-    if not free:
-        return (
-            "Give the workload another CPU, or the thread that must not wait the higher priority."
-        )
     return (
-        f"Have the workload pin each of them to a CPU of its own. CPU {render(free)} is free; for "
-        f"now, run on the node: `taskset -pc {min(free)} {tid}`."
+        fixes.SPREAD.say(free=render(free), cpu=min(free), tid=tid)
+        if free
+        else fixes.MORE_CPUS.say()
     )
 
 
@@ -88,14 +86,8 @@ class OnSharedCpu:
 
     @property
     def fix(self) -> str:
-        now = f"To move it now, run on the node: taskset -pc {render(self.own)} {self.task.pid}"
-        if self.has_inherited_it:
-            return f'Start it as: taskset -c "${OWN_VARIABLE}" COMMAND. {now}'
-        return (
-            "Give it the list in the container's cpuset.cpus as an option, as with oslat's "
-            f"--cpu-list; or recreate the container with {EXEC_CPUS}: idle, which adds no CPU. "
-            + now
-        )
+        fix = fixes.START_ON_OWN_CPUS if self.has_inherited_it else fixes.TELL_OWN_CPUS
+        return fix.say(own=render(self.own), tid=self.task.pid)
 
 
 def on_shared_cpus(host: Host, cpuset_dir: str, init: int, added: Cpus) -> list[OnSharedCpu]:

@@ -24,6 +24,7 @@ class Rewrite:
     old: str | None  # None stands for no file.
     new: str | None
     like: Path | None = None  # Whose access it gets; by default it keeps its own.
+    access: Access | None = None  # In place of that.
     is_folder_read: bool = False  # The engine reads every file beside it, whatever its name.
 
     def shrinks(self) -> bool:
@@ -97,7 +98,7 @@ def tentatively(rewrites: list[Rewrite]) -> Iterator[None]:
         for rewrite in rewrites:
             link = rewrite.path.readlink() if rewrite.path.is_symlink() else None
             undo.callback(_restore, rewrite, Access.of(rewrite.path), link)
-            rewrite.write(rewrite.new, Access.of(rewrite.like or rewrite.path))
+            rewrite.write(rewrite.new, rewrite.access or Access.of(rewrite.like or rewrite.path))
         yield
         undo.pop_all()
 

@@ -14,7 +14,7 @@ from .ring import Event
 # The event at each end of a time in which a CPU's events are missing. A field tells which end.
 LOST = "lost"
 LOSS_BEGINS, LOSS_ENDS = b"<", b">"  # In place of a page's data.
-_PAGES_AT_ONCE = 4  # Their events then stay in the CPU's cache, and start no collection.
+_PAGES_AT_ONCE = 4  # Their events then stay in the CPU's cache.
 
 
 class Page(NamedTuple):

@@ -6,22 +6,27 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 from .. import cpulist
 from ..cpulist import NO_CPUS, Cpus, render
-from ..errors import named, printable
-from ..finding import RESTART
+from ..errors import Refusal, named, printable
 from ..node import procfs
-from ..node.host import CPU_DIR, Host
-from . import tuned
-from .setting import NAMED, Difference, Mask, ProfileLine, Setting, from_hex, to_hex
+from ..node.host import Host
+from . import fixes, tuned
+from .fix import UNKNOWN, offer
+from .setting import NAMED, Difference, Mask, ProfileLine, Setting, for_shell, from_hex, to_hex
 from .split import Split
 
 DEFAULT_MASK = "/proc/irq/default_smp_affinity"
-_IRQBALANCE_FILES = ("/etc/default/irqbalance", "/etc/sysconfig/irqbalance")
 # Queues whose interrupts the kernel spreads itself. Only from Linux 6.11 does /proc tell.
-_MANAGED = re.compile(r"nvme\d+q[1-9]\d*|virtio\d+-(req\.\d+|request)|(megasas|mpt3sas)\d+-msix.+")
+_MANAGED = re.compile(
+    r"nvme\d+q[1-9]\d*|virtio\d+-(req\.\d+|request)|(megasas|mpt3sas|mpi3mr)\d+-msix.+"
+)
+# Controllers with no affinity: a Raspberry Pi's before the fourth, and those of GPIO pins.
+_FIXED_CHIP = re.compile(r"ARMCTRL.*|bcm283\d.*|.*(pinctrl|gpio).*", re.IGNORECASE)
+_MOST_LINES, _MOST_BYTES_A_LINE, _MOST_BYTES = 1 << 16, 1 << 17, 256 << 20
 
 
 class Interrupt(NamedTuple):
@@ -30,6 +35,7 @@ class Interrupt(NamedTuple):
     allowed: Cpus
     effective: Cpus
     is_managed: bool
+    is_fixed: bool  # It fires where its controller does.
 
     def __str__(self) -> str:
         return f"{self.number} ({printable(self.name, 40)})"
@@ -38,43 +44,57 @@ class Interrupt(NamedTuple):
 class Affinities(Setting):
     id = "irq-on-isolated"
     why = "Each takes time from the workload, unless it is the workload's own device."
+    is_in_profile = True
 
     def check(self, host: Host, split: Split) -> Difference | None:
         # One that has been moved keeps its effective CPU until it next fires.
-        wrong = [irq for irq in read(host) if irq.allowed & split.isolated and not irq.is_managed]
-        if not wrong:
+        found = [irq for irq in read(host, split) if not irq.is_managed]
+        if not (wrong := [irq for irq in found if not irq.allowed.isdisjoint(split.isolated)]):
             return None
-        wrong.sort(key=lambda irq: not irq.effective & split.isolated)
+        wrong.sort(key=lambda irq: irq.effective.isdisjoint(split.isolated))
         problem = f"device interrupts may fire on isolated CPUs: {some(wrong, split)}"
-        return Difference(problem, move(wrong, split))
-
-    def profile(self, host: Host, split: Split) -> list[ProfileLine]:
-        # isolated_cores alone also moves every thread of the node, a container's pinned ones too.
-        return [
-            ProfileLine("scheduler", "isolated_cores", render(split.isolated & host.online())),
-            ProfileLine("scheduler", "ps_blacklist", ".*"),
-            ProfileLine("scheduler", "runtime", "0"),
-        ]
+        return Difference(problem, move(host, split, wrong, len(found)))
 
 
 class DefaultAffinity(Setting):
     id = "irq-default"
     why = "A device that is added or reset gets new interrupts, which may go there."
+    is_in_profile = True
 
     def check(self, host: Host, split: Split) -> Difference | None:
         if not (cpus := from_hex(host.text(DEFAULT_MASK)) & split.isolated):
             return None
         return Difference(
             f"the default affinity of new interrupts has the isolated CPU {render(cpus)}",
-            f"Run `echo {to_hex(split.housekeeping)} > {DEFAULT_MASK}`; "
-            f"{self.parameter(split)} on the boot line makes that last.",
+            offer(host, split, fixes.DEFAULT_AFFINITY, mask=to_hex(split.housekeeping)),
         )
 
-    def profile(self, host: Host, split: Split) -> list[ProfileLine]:
-        return [ProfileLine("scheduler", "default_irq_smp_affinity", "calc")]
 
-    def parameter(self, split: Split) -> str:
-        return f"irqaffinity={render(split.housekeeping)}"
+class InterruptThreads(Setting):
+    id = "irq-thread-on-isolated"
+    why = "It is real-time, and takes that CPU each time that its interrupt fires elsewhere."
+
+    def check(self, host: Host, split: Split) -> Difference | None:
+        proc, astray = f"{host.sysroot}/proc", {}
+        for pid in procfs.pids(proc):
+            if match := re.match(r"irq/(\d+)-", name := host.text(f"/proc/{pid}/comm")):
+                mask, task = procfs.mask(pid, proc), procfs.task(pid, proc)
+                is_there = mask <= split.isolated or (task and task.cpu in split.isolated)
+                is_kernels = not task or task.flags & procfs.PF_KTHREAD
+                wanted = host.cpus(f"/proc/irq/{match[1]}/smp_affinity_list")
+                if (
+                    is_kernels
+                    and mask & split.isolated
+                    and is_there
+                    and wanted <= split.housekeeping
+                ):
+                    astray[pid] = f"{printable(name)} ({pid})"
+        if not astray:
+            return None
+        return Difference(
+            f"an interrupt's thread stays on an isolated CPU: {named([*astray.values()], NAMED)}",
+            offer(host, split, fixes.MOVE_KERNEL_THREADS, numbers=for_shell(astray)),
+        )
 
 
 class PacketSteering(Mask):
@@ -88,78 +108,73 @@ class PacketSteering(Mask):
         ]
 
 
-class Irqbalance(Setting):
-    id = "irqbalance"
-    why = "It moves interrupts back to those CPUs within seconds."
-    stage = RESTART
-
-    def check(self, host: Host, split: Split) -> Difference | None:
-        if not procfs.called("irqbalance", f"{host.sysroot}/proc"):
-            return None
-        variable, banned = _ban_list(host)
-        if not variable:  # A list of its own replaces these.
-            banned = host.cpus(f"{CPU_DIR}/isolated") | host.cpus(f"{CPU_DIR}/nohz_full")
-        if not (used := split.isolated - banned):
-            return None
-        variable = variable or "IRQBALANCE_BANNED_CPULIST"
-        wanted = banned | split.isolated
-        value = render(wanted) if variable.endswith("LIST") else to_hex(wanted)
-        file = next(filter(host.has, _IRQBALANCE_FILES), _IRQBALANCE_FILES[0])
-        return Difference(
-            f"irqbalance runs, and does not spare the isolated CPU {render(used)}",
-            f"Set {variable}={value} in {file}, and run `systemctl restart irqbalance`.",
-        )
-
-    def profile(self, host: Host, split: Split) -> list[ProfileLine]:
-        """tuned would delete the operator's own list, and not put it back."""
-        variable, banned = _ban_list(host)
-        is_ours = render(banned) == tuned.ours(host).get("irqbalance", {}).get("banned_cpus")
-        if not is_ours and (variable or not self.check(host, split)):
-            return []
-        return [ProfileLine("irqbalance", "banned_cpus", render(split.isolated & host.online()))]
-
-
-def move(interrupts: list[Interrupt], split: Split) -> str:
-    numbers = " ".join(irq.number for irq in interrupts)
-    write = f"echo {render(split.housekeeping)} > /proc/irq/{{}}/smp_affinity_list"
-    if len(interrupts) == 1:
-        return f"Run `{write.format(numbers)}`."
-    if len(interrupts) > 4 * NAMED:
-        numbers = "$(ls /proc/irq | grep '^[0-9]')"
-    return f"Run `for n in {numbers}; do {write.format('$n')}; done`."
+def move(host: Host, split: Split, interrupts: list[Interrupt], total: int) -> str:
+    """`total` counts all that the housekeeping CPUs would then serve."""
+    if not (numbers := [int(irq.number) for irq in interrupts if not irq.is_fixed]):
+        return f"{UNKNOWN}: their controller has no affinity, so isolate other CPUs."
+    return offer(host, split, fixes.MOVE_INTERRUPTS, numbers=for_shell(numbers), total=total)
 
 
 def some(interrupts: list[Interrupt], split: Split) -> str:
-    labels = [f"{irq} on CPU {render(irq.allowed & split.isolated)}" for irq in interrupts]
-    return named(labels, NAMED)
+    labels = [f"{irq} on CPU {render(irq.allowed & split.isolated)}" for irq in interrupts[:NAMED]]
+    more = f", and {len(interrupts) - NAMED} more" if interrupts[NAMED:] else ""
+    return ", ".join(labels) + more
 
 
-def read(host: Host) -> Iterator[Interrupt]:
-    """Yield those that a device's driver has asked for, whether or not they have fired."""
-    # With a column for each CPU, it may be over the limit of `files.read`.
-    with suppress(OSError), open(f"{host.sysroot}/proc/interrupts", errors="replace") as lines:
-        cpus = [int(name[3:]) for name in next(lines, "").split() if name[3:].isdecimal()]
-        for line in lines:
-            number, _, rest = line.strip().partition(":")
-            counts = rest.split()
-            words = counts[len(cpus) :]
-            if not number.isdigit() or not words or _is_cpus_own(words):
-                continue
-            irq = _interrupt(host, number, words[-1])
-            if not irq.allowed:  # An archive without /proc/irq shows where it has fired.
-                fired = frozenset(cpu for cpu, count in zip(cpus, counts) if count != "0")
-                irq = irq._replace(allowed=fired)
-            yield irq
+def read(host: Host, split: Split) -> list[Interrupt]:
+    """Return those that a driver has asked for, fired or not, but for the workload's own."""
+    return [irq for irq, names in _all(host) if not split.keeps(*names)]
 
 
-def _interrupt(host: Host, number: str, name: str) -> Interrupt:
+def kept(host: Host, split: Split) -> list[Interrupt]:
+    return [irq for irq, names in _all(host) if split.keeps(*names)] if split.kept_irqs else []
+
+
+def _all(host: Host) -> Iterator[tuple[Interrupt, list[str]]]:
+    """Yield each with the names of its handlers."""
+    lines = _lines(f"{host.sysroot}/proc/interrupts")
+    cpus = [int(name[3:]) for name in next(lines, "").split() if name[3:].isdecimal()]
+    for line in lines:
+        number, _, rest = line.strip().partition(":")
+        counts = rest.split()
+        words = counts[len(cpus) :]
+        if not number.isdecimal() or not words or _is_cpus_own(words):
+            continue
+        irq = _interrupt(host, number, words[0], words[-1])
+        if irq.is_fixed or not irq.allowed:  # Or it is from an archive without /proc/irq.
+            fired = {cpu for cpu, count in zip(cpus, counts) if count != "0"}
+            irq = irq._replace(allowed=_cpus(render(fired)))
+        yield irq, [word.rstrip(",") for word in words[2:] or words[-1:]]
+
+
+def _lines(path: str) -> Iterator[str]:
+    """With a column for each CPU, it may be far over the limit of `files.read`."""
+    with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        size = 0
+        for count, line in enumerate(iter(lambda: file.readline(_MOST_BYTES_A_LINE), b"")):
+            size += len(line)
+            if len(line) == _MOST_BYTES_A_LINE or count > _MOST_LINES or size > _MOST_BYTES:
+                raise Refusal(f"{printable(path)} is larger than any kernel's", "copy it again")
+            yield line.decode(errors="replace")
+
+
+def _interrupt(host: Host, number: str, chip: str, name: str) -> Interrupt:
     path = f"/proc/irq/{number}/smp_affinity_list"
-    effective = host.cpus(f"/proc/irq/{number}/effective_affinity_list")
-    is_managed = bool(_MANAGED.fullmatch(name))
-    if not host.sysroot:  # An archive may not keep a file's mode.
+    effective = _cpus(host.text(f"/proc/irq/{number}/effective_affinity_list"))
+    is_managed, is_fixed = bool(_MANAGED.fullmatch(name)), bool(_FIXED_CHIP.fullmatch(chip))
+    if not host.sysroot and not is_fixed:  # An archive may not keep a file's mode.
         with suppress(OSError):
             is_managed |= not os.stat(path).st_mode & 0o200
-    return Interrupt(number, name, host.cpus(path) or effective, effective, is_managed)
+    allowed = _cpus(host.text(path)) or effective
+    return Interrupt(number, name, allowed, effective, is_managed, is_fixed)
+
+
+@lru_cache(maxsize=256)
+def _cpus(text: str) -> Cpus:
+    """Thousands of interrupts have the same list, whose set takes 32 kB on a large machine."""
+    with suppress(cpulist.CpuListError):
+        return cpulist.parse(text)
+    return NO_CPUS
 
 
 def _is_cpus_own(words: list[str]) -> bool:
@@ -170,18 +185,3 @@ def _is_cpus_own(words: list[str]) -> bool:
     is_private = is_private or (chip, line) == ("RISC-V", "INTC")
     # x86's line 0 is the boot timer, which refuses any affinity, and line 2 joins two PICs.
     return is_private or words[-1] in ("arch_timer", "arm-pmu", "timer", "cascade")
-
-
-def _ban_list(host: Host) -> tuple[str, Cpus]:
-    """Return the variable that the daemon goes by, if any. Its file may have changed since."""
-    pids = procfs.called("irqbalance", f"{host.sysroot}/proc")
-    text = "".join(host.text(f"/proc/{pid}/environ") for pid in pids[:1]).replace("\0", "\n")
-    text = text or "\n".join(map(host.text, _IRQBALANCE_FILES))
-    pattern = r"""(?m)^[ \t]*(IRQBALANCE_BANNED_CPU(?:S|LIST))=["']?([\w,-]*)"""
-    given = dict(re.findall(pattern, text))
-    if mask := given.get("IRQBALANCE_BANNED_CPUS"):
-        return "IRQBALANCE_BANNED_CPUS", from_hex(mask)
-    if listed := given.get("IRQBALANCE_BANNED_CPULIST"):
-        with suppress(cpulist.CpuListError):
-            return "IRQBALANCE_BANNED_CPULIST", cpulist.parse(listed)
-    return "", NO_CPUS

@@ -1,5 +1,6 @@
-"""Which CPUs the kubelet keeps from its pods."""
+"""Which CPUs the kubelet keeps from its pods, and what its config may have beside that."""
 
+import os
 import re
 from contextlib import suppress
 
@@ -8,49 +9,125 @@ from ..cpulist import NO_CPUS, Cpus
 from ..node import files
 from ..node.host import Host
 from ..system import daemons
+from .split import Split
 
-# Of kubeadm and most others, OpenShift, and k0s. k3s and RKE2 have only drop-ins.
+# Of kubeadm and most others, OpenShift, EKS, and k0s. k3s and RKE2 have only drop-ins.
 _CONFIGS = (
     "/var/lib/kubelet/config.yaml",
     "/etc/kubernetes/kubelet.conf",
+    "/etc/kubernetes/kubelet/kubelet-config.json",
+    "/etc/kubernetes/kubelet/config.json",
     "/run/k0s/kubelet/config.yaml",
 )
-_DROP_INS = tuple(f"/var/lib/rancher/{name}/agent/etc/kubelet.conf.d" for name in ("k3s", "rke2"))
+_RANCHERS = ("k3s", "rke2")
+_DROP_INS = (
+    "/etc/kubernetes/kubelet/config.json.d",
+    *(f"/var/lib/rancher/{name}/agent/etc/kubelet.conf.d" for name in _RANCHERS),
+)
 # These run the kubelet inside another program, and keep its flags in a file.
 _FLAG_FILES = (
-    "/etc/rancher/k3s/config.yaml",
-    "/etc/rancher/rke2/config.yaml",
+    "/etc/systemd/system/k3s.service",
+    "/etc/systemd/system/k3s-agent.service",
     "/var/snap/microk8s/current/args/kubelet",
 )
 _ROOTS = ("/var/lib/kubelet", "/var/lib/k0s/kubelet", "/var/snap/microk8s/common/var/lib/kubelet")
-_KEY = re.compile(r"""(?m)^[^#\n]*?\breservedSystemCPUs["']?[ \t]*:[ \t]*["']?(\d[\d, -]*)""")
 _POLICY = re.compile(r'"policyName":"(\w+)"')
-_FLAG = re.compile(r"""(?m)^[^#\n]*?\breserved-cpus[= ]["']?(\d[\d,-]*)""")
+# With `reservedSystemCPUs`, the kubelet refuses to start with either of these keys, or its flag.
+_CLASHES = {
+    "kubeReservedCgroup": "kube-reserved-cgroup",
+    "systemReservedCgroup": "system-reserved-cgroup",
+}
+_LIST, _PATH = r"\d[\d, -]*", r"/[^\s\"',\]}]*"
+
+
+class Config:
+    """All that it is told, in the order in which the later wins: config, drop-ins and flags."""
+
+    def __init__(self, host: Host) -> None:
+        texts = [*_rancher_flags(host), *map(host.text, _FLAG_FILES), *_words(host)]
+        self._flags = _without_comments(texts)
+        paths = self.flags("config", _PATH)[-1:] or list(_CONFIGS)
+        is_embedded = not _words(host)  # k3s keeps its own folder, and copies another into it.
+        for folder in [*(_DROP_INS if is_embedded else ()), *self.flags("config-dir", _PATH)]:
+            paths += _drop_ins(host, folder)
+        self._text = _without_comments([*map(host.text, paths)])
+
+    def flags(self, name: str, value: str) -> list[str]:
+        return re.findall(rf"(?<![\w-])(?:--)?{name}[=\s][\"']?({value})", self._flags)
+
+    def last(self, key: str, flag: str, value: str) -> str:
+        keys: list[str] = re.findall(
+            rf"\b{key}[\"']?[ \t]*:[ \t]*[\"']?({value}|(?=[\"']))", self._text
+        )
+        return ["", *keys, *self.flags(flag, value)][-1]
+
+    def has(self, pattern: str) -> bool:
+        return bool(re.search(pattern, f"{self._text}\n{self._flags}"))
 
 
 def reserved_cpus(host: Host) -> Cpus:
     """Return its `reservedSystemCPUs`; none if that is unset or can't be found."""
-    words = _words(host)
-    configs = [named] if (named := daemons.flag(words, "--config")) else list(_CONFIGS)
-    folders = [named] if (named := daemons.flag(words, "--config-dir")) else _DROP_INS
-    for folder in folders:
-        names = sorted(files.entries(host.sysroot + folder))
-        configs += [f"{folder}/{name}" for name in names if name.endswith(".conf")]
-    # A drop-in wins over the config, and a flag over both.
-    found = [text for path in configs for text in _KEY.findall(host.text(path))]
-    found += [text for path in _FLAG_FILES for text in _FLAG.findall(host.text(path))]
-    found += filter(None, [daemons.flag(words, "--reserved-cpus")])
-    with suppress(IndexError, cpulist.CpuListError):
-        return cpulist.parse(found[-1].strip(", "))
+    with suppress(cpulist.CpuListError):
+        text = Config(host).last("reservedSystemCPUs", "reserved-cpus", _LIST)
+        return cpulist.parse(text.strip(", -"))
     return NO_CPUS
 
 
 def cpu_policy(host: Host) -> tuple[str, str]:
     """Return its CPU manager's policy, and the checkpoint that says so; nothing with no kubelet."""
-    roots = [named] if (named := daemons.flag(_words(host), "--root-dir")) else _ROOTS
+    roots = Config(host).flags("root-dir", _PATH)[-1:] or _ROOTS
     checkpoints = (f"{root}/cpu_manager_state" for root in roots)
     found = [(name, path) for path in checkpoints for name in _POLICY.findall(host.text(path))]
     return max(found, key=lambda pair: pair[0] == "static", default=("", ""))
+
+
+def clashing_keys(host: Host) -> list[str]:
+    config = Config(host)
+    return [key for key, flag in _CLASHES.items() if config.last(key, flag, _PATH)]
+
+
+def to_reserve(host: Host, split: Split) -> Cpus:
+    """With `strict-cpu-reservation`, its pods need the housekeeping CPUs that it has left them."""
+    reserved = reserved_cpus(host)
+    is_kept = _is_strict(host) and NO_CPUS < reserved <= split.housekeeping
+    return reserved if is_kept else split.housekeeping
+
+
+def pool_is_isolated(host: Host, split: Split) -> bool:
+    """Whether ordinary pods have no CPU but isolated ones, once it reserves `to_reserve`."""
+    return _is_strict(host) and to_reserve(host, split) == split.housekeeping
+
+
+def _is_strict(host: Host) -> bool:
+    return Config(host).has(r"strict-cpu-reservation[\"']?[ \t]*[:=][ \t]*[\"']?(?i:t|1)")
+
+
+def _rancher_flags(host: Host) -> list[str]:
+    """A later file's list replaces the earlier ones, unless its key ends with +."""
+    found: list[str] = []
+    for main in (f"/etc/rancher/{name}/config.yaml" for name in _RANCHERS):
+        names = sorted(
+            name for name in host.entries(f"{main}.d") if name.endswith((".yaml", ".yml"))
+        )
+        for text in map(host.text, [main, *(f"{main}.d/{name}" for name in names)]):
+            found = [text] if re.search(r"(?m)^\W{0,2}kubelet-arg[\"']?:", text) else [*found, text]
+    return found
+
+
+def _drop_ins(host: Host, folder: str) -> list[str]:
+    """It walks the subfolders too, in the order of their names."""
+    found = []
+    folders = {os.path.basename(path) for path in files.subfolders(host.sysroot + folder)}
+    for name in sorted(host.entries(folder)):
+        if name in folders:
+            found += _drop_ins(host, f"{folder}/{name}")
+        elif name.endswith(".conf"):
+            found.append(f"{folder}/{name}")
+    return found
+
+
+def _without_comments(texts: list[str]) -> str:
+    return re.sub(r"#.*", "", "\n".join(texts))
 
 
 def _words(host: Host) -> list[str]:

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import glob
 import re
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..cpulist import NO_CPUS, Cpus, render
-from ..errors import printable
+from ..errors import Refusal, printable
 from ..finding import NOW
 from ..node.host import Host
+from . import tuned
+from .fix import Fix, Need, offer
 from .split import Split
 
 # Groups that are in a profile only on request.
@@ -22,7 +27,8 @@ class Difference(NamedTuple):
     """How a node differs from what a quiet CPU wants."""
 
     problem: str
-    fix: str  # One line that works without tuned. A command in it stands between backticks.
+    fix: str  # From `fix.offer`. It works without tuned.
+    is_trade_off: bool = False  # The node may be right as it is.
 
 
 class ProfileLine(NamedTuple):
@@ -36,7 +42,7 @@ class Setting:
     why: str
     stage = NOW
     option = ""
-    is_trade_off = False
+    is_in_profile = False  # Even though `profile` gives no line for it.
 
     def check(self, host: Host, split: Split) -> Difference | None:
         """Judge by what is in force. A file that this node lacks is no difference."""
@@ -44,10 +50,6 @@ class Setting:
 
     def profile(self, host: Host, split: Split) -> list[ProfileLine]:
         return []
-
-    def parameter(self, split: Split) -> str:
-        """Return its part of the kernel's command line."""
-        return ""
 
 
 @dataclass
@@ -58,6 +60,7 @@ class Mask(Setting):
     what: str
     why: str
     pattern: str
+    fix: Fix
     is_list: bool = False
 
     def check(self, host: Host, split: Split) -> Difference | None:
@@ -65,11 +68,15 @@ class Mask(Setting):
         if not wrong:
             return None
         cpus = NO_CPUS.union(*wrong.values()) & split.isolated
-        fixes = [f"echo {self.narrowed(mask, split)} > {path}" for path, mask in wrong.items()]
-        if len(fixes) > NAMED:
-            fixes = [f"echo {self._text(split.housekeeping)} | tee {self.pattern}"]
+        by_text = defaultdict(list)
+        for path, mask in wrong.items():
+            by_text[self.narrowed(mask, split)].append(path)
+        writes = "; ".join(
+            f"echo {text} {'| tee' if own[1:] else '>'} {' '.join(own)}"
+            for text, own in by_text.items()
+        )
         problem = f"{self.what} may run on the isolated CPU {render(cpus)}"
-        return Difference(problem, f"Run `{'; '.join(fixes)}`.")
+        return Difference(problem, offer(host, split, self.fix, writes=writes))
 
     def profile(self, host: Host, split: Split) -> list[ProfileLine]:
         text = self._text(split.housekeeping)
@@ -94,38 +101,53 @@ class Value(Setting):
 
     id: str
     why: str
+    price: str
     pattern: str  # With {cpu}, one for each isolated CPU.
     wanted: str
     fine: str  # A regular expression for the values that need no change.
     option: str = NODE_WIDE
     only_with: str = ""  # A file without which it has no effect.
+    needs: tuple[Need, ...] = ()
+
+    def __post_init__(self) -> None:
+        command = f"echo {self.wanted} > {self.pattern.format(cpu='$n')}"
+        if "{cpu}" in self.pattern:
+            command = f"for n in {{numbers}}; do {command}; done"
+        self.fix = Fix(self.id, command=command, price=self.price, needs=self.needs)
 
     def check(self, host: Host, split: Split) -> Difference | None:
-        values = {path: _chosen(host.text(path)) for path in self._paths(host, split)}
-        wrong = [path for path, value in values.items() if not re.fullmatch(self.fine, value)]
+        values = {cpu: _chosen(host.text(path)) for cpu, path in self._paths(host, split).items()}
+        wrong = [cpu for cpu, value in values.items() if not re.fullmatch(self.fine, value)]
         if not wrong:
             return None
         problem = f"{self.id} is {printable(values[wrong[0]], 32)}"
-        write = f"echo {self.wanted} > {self.pattern.format(cpu='$n')}"
-        if "{cpu}" in self.pattern:
-            spans = (span.partition("-") for span in render(split.isolated).split(","))
-            cpus = " ".join(f"$(seq {low} {high})" if high else low for low, _, high in spans)
-            write = f"for n in {cpus}; do {write}; done"
-        return Difference(problem, f"Run `{write}`.")
+        fix = offer(host, split, self.fix, numbers=for_shell(wrong), cpu=wrong[0])
+        return Difference(problem, fix)
 
     def profile(self, host: Host, split: Split) -> list[ProfileLine]:
-        return [profile_line(path, self.wanted) for path in self._paths(host, split)]
+        return [profile_line(path, self.wanted) for path in self._paths(host, split).values()]
 
-    def _paths(self, host: Host, split: Split) -> list[str]:
+    def _paths(self, host: Host, split: Split) -> dict[int, str]:
+        cpus = sorted(split.isolated)[: None if "{cpu}" in self.pattern else 1]
         needed = self.only_with or self.pattern
-        cpus = (cpu for cpu in sorted(split.isolated) if host.has(needed.format(cpu=cpu)))
-        named = dict.fromkeys(self.pattern.format(cpu=cpu) for cpu in cpus)
-        return [path for path in named if host.text(path)]
+        found = {
+            cpu: self.pattern.format(cpu=cpu) for cpu in cpus if host.has(needed.format(cpu=cpu))
+        }
+        return {cpu: path for cpu, path in found.items() if host.text(path)}
 
 
 def split_of(host: Host, isolated: Cpus) -> Split:
     """A boot line may name CPUs that this machine lacks, and a sysroot may lack `online`."""
-    return Split(isolated & host.present(), (host.online() or host.present()) - isolated)
+    split = Split(isolated & host.present(), (host.online() or host.present()) - isolated)
+    with suppress(Refusal):  # The check of tuned's profile tells of that.
+        return split._replace(kept_irqs=tuned.kept_irqs(host))
+    return split
+
+
+def for_shell(numbers: Iterable[int]) -> str:
+    """Return them as the words of a `for`."""
+    spans = (span.partition("-") for span in render(frozenset(numbers)).split(","))
+    return " ".join(f"$(seq {low} {high})" if high else low for low, _, high in spans)
 
 
 def paths(host: Host, pattern: str) -> list[str]:

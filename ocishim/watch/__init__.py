@@ -11,6 +11,7 @@ books checks the first against the kernel's counters, and records renders both.
 
 from __future__ import annotations
 
+import gc
 import heapq
 import os
 import threading
@@ -30,6 +31,7 @@ from ..trace import pages, tracefs
 from ..trace.feed import Feed
 from ..trace.pages import Decoder, Window
 from ..trace.ring import Event
+from ..tuning import interrupts
 from . import events
 from .books import TRACING_OFF, Amount, Books, Untraced
 from .causes import Causes, Names
@@ -96,7 +98,7 @@ class Watch:
         self.gaps = Gaps(spike_ns)
         self.ledger = Ledger(self.lineage.identify)
         self.explainer = Explainer(self.ledger, self.members, self.limits)
-        names = Names(tracers.symbols.name, self.lineage.name, self.lineage.sender)
+        names = Names(tracers.symbols.name, self.lineage.name, self.lineage.sender, self._is_kept)
         self._causes = Causes(self.ledger, names, Host().cpus(f"{CPU_DIR}/nohz_full"))
         self.hangs = Hangs(self.lineage, self.members, self._causes)
         self.busy: list[tuple[Label, OnSharedCpu]] = []
@@ -233,6 +235,9 @@ class Watch:
         time.sleep(_LAG_NS / 1e9)
         return self._steps[-1][0]
 
+    def _is_kept(self, handler: str) -> bool:
+        return self.scope.split.keeps(handler)
+
     def _is_realtime(self, tid: int) -> bool:
         thread = self.threads.present.get(tid)
         member = self.members.live.get(thread) if thread else None
@@ -283,6 +288,8 @@ class Watch:
     def _follow(self) -> None:
         scope, tracers = self.scope, self.tracers
         self.lineage.runtimes = scope.programs
+        kept = interrupts.kept(Host(), scope.split)
+        self.lineage.own_threads = tuple(f"irq/{irq.number}-" for irq in kept)
         self.members.isolated, self.members.online = scope.isolated, Host().online()
         self.containers.reconsider()
         self.containers.refresh(scope.isolated)
@@ -301,6 +308,7 @@ def watching(selection: Selection, scope: Scope, spike_ns: int, is_test: bool) -
     _keep_to(scope.housekeeping)
     # khugepaged interrupts every CPU when it collapses pages of ours, or of our children.
     libc.call("prctl", PR_SET_THP_DISABLE, 1, 0, 0, 0)
+    gc.set_threshold(10_000)  # Or else each few pages of events start a collection.
     host = Host()
     size = max(32, min(256, 8192 // len(host.present())))
     sizes = [size, _DEFAULT_KB if is_test else size, 16]

@@ -43,6 +43,7 @@ class Names(NamedTuple):
     function: Callable[[int], str]  # By its address.
     task: Callable[[int], str]
     sender: Callable[[int, int], Sender | None]  # A task, and the CPU that it asks.
+    is_kept: Callable[[str], bool] = lambda _: False  # An interrupt's handler.
 
 
 class _Ipi(NamedTuple):
@@ -156,7 +157,7 @@ class Causes:
             self._ledger.queued(cpu, tid, name)
 
     def _handler_entry(self, now: int, cpu: Cpu, _: int, name: str) -> None:
-        self._ledger.interrupted(now, cpu, who.handler(name))
+        self._ledger.interrupted(now, cpu, who.handler(name, self._names.is_kept(name)))
 
     def _vector_entry(self, vector: Who, now: int, cpu: Cpu, _: int) -> None:
         self._ledger.interrupted(now, cpu, vector)

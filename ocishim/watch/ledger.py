@@ -17,7 +17,7 @@ Identify = Callable[[int, str, int], tuple[Who, Optional[RuntimeCall]]]
 # An exec's command that has pinned itself is the workload if it runs this long within the trial.
 BUSY_NS, TRIAL_NS = 3 * 10**9, 30 * 10**9
 MAX_ROWS = 2000
-_SPANS_KEPT_NS = 10**9
+_SPANS_KEPT_NS = 5 * 10**8  # From before a turn, which may itself be long.
 
 
 @dataclass
@@ -105,6 +105,7 @@ class Ledger:
         self.rows: dict[tuple[int, Who], Sum] = {}
         self.totals: dict[tuple[int, str, str], Sum] = {}  # By CPU, kind and source.
         self._identify = identify
+        self._settled = 0
         self._at_work: dict[int, Who] = {}  # Workers that are in the middle of an item.
         self._trials: dict[RuntimeCall, _Trial] = {}
 
@@ -188,7 +189,8 @@ class Ledger:
             if cpu.state is not State.INTERRUPT:  # That may have yet to be named.
                 self._charge(now, cpu)
             cpu.waiting = {t: who for t, who in cpu.waiting.items() if is_waiting(t, cpu.number)}
-            del cpu.spans[: bisect.bisect(cpu.spans, (now - _SPANS_KEPT_NS,))]
+            del cpu.spans[: bisect.bisect(cpu.spans, (self._settled - _SPANS_KEPT_NS,))]
+        self._settled = now
         self._judge_trials(now)
         if len(self.rows) > MAX_ROWS:
             self._fold()

@@ -90,6 +90,7 @@ class Lineage:
         self._owners, self._is_realtime = owners, is_realtime
         self._thread_names: dict[int, str] = {}  # For this turn.
         self.runtimes: frozenset[str] = frozenset()  # Patterns of file names, launchers' too.
+        self.own_threads: tuple[str, ...] = ()  # How the names of kept interrupts' threads start.
         self.ended: list[RuntimeCall] = []
         self._containers, self._command_of, self._look = containers, command_of, look
         self._hierarchy = _cgroup_line("self", "cpuset")[0]
@@ -105,7 +106,10 @@ class Lineage:
             return IDLE, None
         process = self.process(tid)
         if process.is_kernel:
-            return who.kthread(name), None
+            kthread = who.kthread(name)
+            return kthread._replace(kind=OWN) if name.startswith(
+                self.own_threads
+            ) else kthread, None
         if call := process.call:
             watched = call.container
             if watched and process.is_command and self._containers.owns(watched, cpu):

@@ -22,22 +22,27 @@ class Metrics:
     """The page is made once a turn at most, so that no number of clients can hold a watch up."""
 
     def __init__(
-        self, watch: Watch, findings: Callable[[], Findings], dropped: Callable[[], int]
+        self,
+        watch: Watch,
+        records: Records,
+        findings: Callable[[], Findings],
+        dropped: Callable[[], int],
     ) -> None:
-        self._watch, self._findings, self._dropped = watch, findings, dropped
+        self._watch, self._records = watch, records
+        self._findings, self._dropped = findings, dropped
         self._now, self._text = -1, b""
 
     def text(self) -> bytes:
         watch = self._watch
         with watch.lock:
             if self._now != watch.now:
-                lines = _lines(watch, self._findings(), self._dropped())
+                lines = _lines(watch, self._records, self._findings(), self._dropped())
                 self._now, self._text = watch.now, "".join(lines).encode()
             return self._text
 
 
-def _lines(watch: Watch, findings: Findings, dropped: int) -> Iterator[str]:
-    containers, isolated, records = watch.containers, sorted(watch.scope.isolated), Records(watch)
+def _lines(watch: Watch, records: Records, findings: Findings, dropped: int) -> Iterator[str]:
+    containers, isolated = watch.containers, sorted(watch.scope.isolated)
     histograms = records.histograms()
     # Prometheus sees no increase in a series that starts above zero.
     totals = {(cpu, TASK, source): Sum() for cpu in isolated for source in TASK_SOURCES}

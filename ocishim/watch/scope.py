@@ -12,6 +12,8 @@ from ..cpulist import NO_CPUS, Cpus
 from ..inventory import Inventory
 from ..node import procfs
 from ..node.host import Host
+from ..tuning.setting import split_of
+from ..tuning.split import Split
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,11 @@ class Scope:
     housekeeping: Cpus
     programs: frozenset[str]  # Patterns for the file name of a runtime, or of a stand-in.
     launchers: frozenset[tuple[Path, str]]  # Each with its key, which changes with its options.
+    kept_irqs: tuple[str, ...] = ()
+
+    @property
+    def split(self) -> Split:
+        return Split(self.isolated, self.housekeeping, self.kept_irqs)
 
 
 @dataclass(frozen=True)
@@ -48,5 +55,5 @@ class Selection:
         for launcher in node.installed:
             programs |= {launcher.path.name, Path(launcher.settings.runtime_path).name}
         keys = frozenset((launcher.path, launcher.settings.key) for launcher in node.installed)
-        present = host.present()
-        return Scope(isolated & present, present - isolated, frozenset(programs), keys)
+        present, kept = host.present(), split_of(host, isolated).kept_irqs
+        return Scope(isolated & present, present - isolated, frozenset(programs), keys, kept)

@@ -13,6 +13,7 @@ from ..errors import printable
 from ..node.host import Host
 from ..system import cpumap
 from ..system.cpumap import CpuMap
+from ..tuning.fix import wrap
 from . import Turn, Watch, wording
 from .gaps import BOUNDS_NS
 from .hangs import Hang
@@ -208,13 +209,8 @@ def _row(width: int, cpu: str, source: str, name: str, label: str, *figures: str
 
 
 def _wrap(text: str, width: int, indent: str = "") -> list[str]:
-    return textwrap.wrap(
-        printable(text, 2000),
-        width,
-        initial_indent=indent,
-        subsequent_indent="  ",
-        break_on_hyphens=False,
-    )
+    # `printable` doubles a backslash, which would change a command.
+    return wrap(printable(text, 2000).replace("\\\\", "\\"), width, indent, "  ")
 
 
 def _cut(text: str, room: int) -> str:

@@ -274,7 +274,8 @@ class Threads:
             thread.end = now
         thread.close_gap()
         thread.state, thread.since = state, now
-        self._departed.append(self.present.pop(thread.tid))
+        if self.present.get(thread.tid) is thread:  # After a loss, two CPUs may seem to run it.
+            self._departed.append(self.present.pop(thread.tid))
 
     def _reveal(self, now: int, cpu: int, queue: Runqueue, tid: int) -> None:
         """An event tells which task runs, where no switch has. It has not been waiting."""

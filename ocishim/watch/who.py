@@ -75,6 +75,7 @@ class Sender:
     is_owner: bool = False  # Of the CPU that was asked.
     thread: str = ""  # Only the owner's are told apart.
     tid: int = field(default=0, compare=False)
+    is_device: bool = False  # In place of a task: an interrupt of `--keep-irq`.
     work: str = ""  # For the tick: not it, but a worker was runnable there, with this function.
 
 
@@ -112,10 +113,11 @@ def vector(name: str) -> Who:
     return Who(IRQ, "timer" if name == "local_timer" else "ipi", name)
 
 
-def handler(name: str) -> Who:
+def handler(name: str, is_kept: bool = False) -> Who:
     if source := {"arch_timer": "timer", "IPI": "ipi"}.get(name):
         return Who(IRQ, source, name)
-    return Who(IRQ, "device", name, function=name)
+    device = Sender(name, 0, is_owner=True, is_device=True) if is_kept else None
+    return Who(IRQ, "device", name).running(name, device)
 
 
 def softirq(number: int, sender: Sender | None) -> Who:

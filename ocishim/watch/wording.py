@@ -2,31 +2,26 @@
 
 from __future__ import annotations
 
-from . import books, reasons, tick
+from typing import NamedTuple
+
+from . import acts, books, reasons, tick
 from .books import Amount, Untraced
 from .gaps import Gap
-from .who import OTHERS, OWN, TASK, Sender, Who
+from .who import OTHERS, TASK, Sender, Who
 
-MSR_READS = ("rdmsr", "__rdmsr_on_cpu", "__rdmsr_safe_on_cpu", "__rdmsr_safe_regs_on_cpu")
-_REQUESTS = {
-    **dict.fromkeys(MSR_READS, "read an MSR of this CPU"),
-    "refresh_vm_stats": "read or wrote /proc/sys/vm/stat_refresh",
-    "vmstat_update": "had this CPU's memory statistics summed up",
-    "flush_tlb_func": "changed page tables that this CPU uses",
-    "do_flush_tlb_all": "changed the kernel's page tables",
-    "do_kernel_range_flush": "changed the kernel's page tables",
-    "tlb_remove_table_smp_sync": "removed a page table",
-    "do_sync_core": "had the kernel patch its code",
-    "lru_add_drain_per_cpu": "had this CPU's page lists drained",
-    "remote_function": "used this CPU's perf events",
-    "sched_ttwu_pending": "woke a task on this CPU",
-    "scheduler_ipi": "made this CPU switch tasks",
-    tick.KICK: "made this CPU look whether its tick must run",
-    "hrtimer_wakeup": "slept with a timeout",
-}
+
+class Sight(NamedTuple):
+    """What a watch can tell on this node."""
+
+    sees_calls: bool = True
+    sees_names: bool = True
+    risen: frozenset[str] = frozenset()  # See `acts.of`.
+
+
 # No task asks for these.
 _PERIODIC = {
     "mce_timer_fn": "The kernel polled this CPU for corrected hardware errors.",
+    "clocksource_watchdog": "The kernel checked its clock source, as it does on each CPU in turn.",
     "watchdog_timer_fn": "The lockup watchdog checked this CPU.",
 }
 _TICK_REASONS = {
@@ -62,26 +57,24 @@ _UNTRACED = {
 }
 
 
-def cause(who: Who, sender: Sender | None, *, sees_calls: bool, sees_names: bool) -> str:
+def cause(who: Who, sender: Sender | None, sight: Sight) -> str:
     """Return nothing for a task, or a thread of the kernel's, whose name says it all."""
     if who.source == "unknown":
         return "It had ended before watch could read where it was from."
     if who.name == OTHERS or not (who.function or sender or who.source in ("ipi", "timer")):
         return ""
     if who.function in tick.FUNCTIONS:
-        return _of_tick(who, sender)
+        return _of_tick(who, sender, sight)
     if who.function in _PERIODIC:
         return _PERIODIC[who.function]
-    request = _REQUESTS.get(who.function, f"asked for {who.function or 'it'}")
-    if who.kind == OWN and who.function == "net_rx_action":
-        request = "sent packets, which the kernel delivers on the sender's CPU"
-    if who.kind == OWN and who.function in ("sched_ttwu_pending", "scheduler_ipi", ""):
-        request = "slept, and was woken"
+    if sender and sender.is_device:
+        return f"The workload's own device, {sender.name}, raised it."
+    request = acts.of(who.function, sender, sight.risen).did
     if sender:
         return f"{subject(sender)} {request}."
-    if not sees_names:
+    if not sight.sees_names:
         return "The kernel hides its functions' names: see CAP_SYSLOG and kernel.kptr_restrict."
-    if who.source == "ipi" and not sees_calls:
+    if who.source == "ipi" and not sight.sees_calls:
         start = f"Something {request}" if who.function else "Another CPU sent it"
         return f"{start}. The sender is unknown: only Linux 6.5 and later tell it."
     if who.source == "nmi":
@@ -133,11 +126,11 @@ def subject(sender: Sender) -> str:
     return f"{sender.name}, in {sender.unit}," if sender.unit else sender.name
 
 
-def _of_tick(who: Who, sender: Sender | None) -> str:
+def _of_tick(who: Who, sender: Sender | None, sight: Sight) -> str:
     if not who.reason:
         return "The tick runs, and the kernel has not yet said why."
     if sender and sender.work:
-        request = _REQUESTS.get(sender.work, f"asked for {sender.work}")
+        request = acts.of(sender.work, sender, sight.risen).did
         return f"{subject(sender)} {request}, and the tick runs while a worker does that."
     if sender and who.reason == tick.SCHED:
         return f"{subject(sender)} gave this CPU a second task to run, so the tick runs."

@@ -114,11 +114,11 @@ class TestOldKernel:
             yield guest
 
     def test_it_names_the_functions_and_no_sender_of_a_call(self, guest, bed):
-        before, pids, after = guest.run(causes.named_and_fixed, bed, [("rdmsr", None)], seconds=400)
+        before, pids, _ = guest.run(causes.named_and_fixed, bed, [], seconds=400)
         for function in ("rdmsr", "flush_tlb_func"):
             assert "sender is unknown" in row_of(before, function, None)["cause"]
         assert not any(row["sender"] for row in before["intruders"] if row["source"] == "ipi")
-        assert rows_of(after, "rdmsr", None) == []
+        assert "leave /dev/cpu/3/msr alone" in row_of(before, "rdmsr", None)["mend"]
         # These two this kernel does tell.
         assert row_of(before, "refresh_vm_stats", "collectd")["sender"]["pid"] == pids["collectd"]
         assert row_of(before, "tick_sched_timer", "backup")["sender"]["unit"] == "backup.service"

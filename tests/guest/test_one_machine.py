@@ -27,7 +27,7 @@ def test_the_walk_through(guest, way):
     listed, watched, verified = seen.listed, seen.watched, seen.verified
     print(listed, watched, verified)
     assert re.search(r" feed +3 +[1-] +definitive +1 \(shared\)", listed)
-    assert "warning" not in listed and listed.endswith("The transition can work here.\n")
+    assert "warning" not in listed and listed.endswith("placed in 1 of 1 container(s).\n")
     checks = re.findall(r" exec container=feed .* result=(\S+ cpus=\S+)", watched)
     assert (set(checks), "kind=task" in watched) == ({"placed cpus=1"}, False)
     calls = re.findall(" intruder .* name=call_function.*", watched)

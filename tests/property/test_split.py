@@ -75,9 +75,11 @@ def test_the_proposal_boots_and_passes(topology):
         masks = boot(line := next(one for one in lines if one.startswith("nohz_full=")), present)
         isolated, housekeeping = masks["nohz_full"], masks["irqaffinity"]
         assert housekeeping == present - isolated
+        assert len(housekeeping) > 1 or len(present) < 4
         for cores in filter(None, topology[0]):
             first_in_16 = sorted(cores, key=min)[: math.ceil(len(cores) / 16)]
-            assert sorted((core for core in cores if core <= housekeeping), key=min) == first_in_16
+            kept = sorted((core for core in cores if core <= housekeeping), key=min)
+            assert kept[: len(first_in_16)] == first_in_16 and len(kept) <= max(2, len(first_in_16))
             assert all(core <= housekeeping or core <= isolated for core in cores)
 
         # What the kernel sets up from that line, and what the operator pastes.

@@ -22,7 +22,7 @@ AGENTS = {
     "collectd": "open('/proc/sys/vm/stat_refresh').read()",
     "backup": "os.sched_setaffinity(0, {3}); sum(range(200_000))",
 }
-_AGENT = """
+AGENT = """
 import os, time
 while True:
     time.sleep(0.2)
@@ -31,7 +31,7 @@ while True:
     except OSError:
         pass
 """
-_PIN = "import os; os.sched_setaffinity(0, {3})\n"
+PIN = "import os; os.sched_setaffinity(0, {3})\n"
 # KSM merges these pages again after each time that they are written.
 _MERGEABLE = """
 import mmap, time
@@ -65,7 +65,7 @@ def _pod(bed, name="ran", cpus="2-3"):
     return bed.container("new-runc", cpus, "definitive", edit=in_pod("du", name))
 
 
-def _program(name):
+def program(name):
     """Return a Python that has this name."""
     if not (path := Path("/run", name)).exists():
         path.symlink_to(os.path.realpath(sys.executable))
@@ -73,29 +73,29 @@ def _program(name):
 
 
 @contextmanager
-def _process(box, *command, cpus=(CPU,), **options):
+def process(box, *command, cpus=(CPU,), **options):
     def join():
         (box.cpuset_dir / "cgroup.procs").write_text("0")
         os.sched_setaffinity(0, cpus)
 
-    with subprocess.Popen(command, preexec_fn=join, **options) as process:
+    with subprocess.Popen(command, preexec_fn=join, **options) as child:
         try:
-            yield process
+            yield child
         finally:
-            process.kill()
+            child.kill()
 
 
-def _unit(name, code, *args, wait=False):
-    options = ["--wait"] if wait else []
+def _unit(name, code, *args, wait=False, properties=()):
+    options = [*properties, *(["--wait"] if wait else [])]
     options += ["--quiet", f"--unit={name}", f"--description={name}", "-pDefaultDependencies=no"]
     Path(f"/run/{name}.py").write_text(code)
-    run("systemd-run", *options, _program(name), "-IS", f"/run/{name}.py", *args)
+    run("systemd-run", *options, program(name), "-IS", f"/run/{name}.py", *args)
 
 
 @contextmanager
-def _service(name, code):
+def service(name, code, *properties):
     """Yield its pid."""
-    _unit(name, code)
+    _unit(name, code, properties=properties)
     try:
         yield int(run("systemctl", "show", "--value", "-pMainPID", name).stdout)
     finally:
@@ -109,7 +109,7 @@ def _where(box):
     return ["--root", box.root, "--launcher", box.launcher]
 
 
-def _report(box, seconds=6):
+def report(box, seconds=6):
     return json.loads(ocishim("watch", *_where(box), "--json", f"--seconds={seconds}").stdout)
 
 
@@ -120,39 +120,40 @@ def _follow(fix):
 def named_and_fixed(bed, functions):
     """Return a report with four intruders, their pids, and one after the fixes for `functions`."""
     with _pod(bed) as box, ExitStack() as stack:
-        stack.enter_context(_process(box, _program("poller"), "-ISc", _MERGEABLE))
-        agents = {name: _service(name, _AGENT.format(code)) for name, code in AGENTS.items()}
+        stack.enter_context(process(box, program("poller"), "-ISc", _MERGEABLE))
+        agents = {name: service(name, AGENT.format(code)) for name, code in AGENTS.items()}
         pids = {name: stack.enter_context(agent) for name, agent in agents.items()}
         Path("/sys/kernel/mm/ksm/run").write_text("1")
-        before = _report(box)
+        before = report(box)
         for wanted in functions:
             _follow(row_of(before, *wanted)["mend"])
-        after = _report(box)
+        after = report(box)
         Path("/sys/kernel/mm/ksm/run").write_text("0")
-        assert all(Path(f"/proc/{pid}").exists() for pid in pids.values())
-        stack.callback(run, "umount", "/proc/sys/vm/stat_refresh", check=False)
+        for name in pids:
+            run("systemctl", "is-active", name)
+        stack.callback(run, "sh", "-c", "rm -rf /etc/systemd/system/*.service.d")
         return before, pids, after
 
 
-def rows_of(report, function, sender):
-    rows = (row for row in report["intruders"] if (row["cpu"], row["function"]) == (CPU, function))
+def rows_of(seen, function, sender):
+    rows = (row for row in seen["intruders"] if (row["cpu"], row["function"]) == (CPU, function))
     return [row for row in rows if (row["sender"] or {}).get("name") == sender]
 
 
-def row_of(report, function, sender):
-    rows = rows_of(report, function, sender)
-    assert rows, "\n".join(map(str, report["intruders"]))
+def row_of(seen, function, sender):
+    rows = rows_of(seen, function, sender)
+    assert rows, "\n".join(map(str, seen["intruders"]))
     return rows[0]
 
 
 def a_pod_reads_the_statistics(bed):
     """Return the reports with it as root, and as another user."""
-    code = _AGENT.format(AGENTS["collectd"])
+    code = AGENT.format(AGENTS["collectd"])
     with _pod(bed) as box, _pod(bed, "agent", "0-1") as pod, polling(CPU, box.cpuset_dir):
         reports = []
         for start in ("", "import os; os.setuid(1000)"):
-            with _process(pod, _program("collectd"), "-ISc", start + code, cpus={1}):
-                reports.append(_report(box, 3))
+            with process(pod, program("collectd"), "-ISc", start + code, cpus={1}):
+                reports.append(report(box, 3))
         return reports
 
 
@@ -161,8 +162,8 @@ def own_packets_and_timers(bed):
     steps = "ip link add near type veth peer name far; ip address add 192.0.2.1/24 dev near; "
     steps += "ip link set near up; ip link set far up; "
     steps += 'ip neighbour add 192.0.2.2 lladdr 02:00:00:00:00:02 dev near; exec "$@"'
-    command = ["unshare", "-n", "sh", "-ec", steps, "-", _program("poller"), "-ISc", _SENDS]
-    with _pod(bed) as box, _process(box, *command) as owner:
+    command = ["unshare", "-n", "sh", "-ec", steps, "-", program("poller"), "-ISc", _SENDS]
+    with _pod(bed) as box, process(box, *command) as owner:
         wait_for(lambda: Path(f"/proc/{owner.pid}/comm").read_text() == "poller\n", 60)
         with watching(box, "--json", "--seconds", "900") as watch:
             time.sleep(4)
@@ -174,19 +175,19 @@ def a_quota_keeps_the_tick(bed):
     with _pod(bed) as box:
         (box.cpuset_dir / "cpu.max").write_text("200000 100000")
         with polling(CPU, box.cpuset_dir):
-            before = _report(box, 2)
+            before = report(box, 2)
         (box.cpuset_dir / "cpu.max").write_text("max")
         with polling(CPU, box.cpuset_dir):
-            return before, _report(box, 2)
+            return before, report(box, 2)
 
 
 def the_poll_for_hardware_errors(bed):
     """Return the reports before and after its fix. It is due each second, not each 300."""
     Path("/sys/devices/system/machinecheck/machinecheck0/check_interval").write_text("1")
     with _pod(bed) as box, polling(CPU, box.cpuset_dir):
-        before = _report(box, 4)
+        before = report(box, 4)
         _follow(row_of(before, "mce_timer_fn", None)["mend"])
-        return before, _report(box, 4)
+        return before, report(box, 4)
 
 
 def _lines(watch):
@@ -203,7 +204,7 @@ def a_short_and_a_long_hog(bed):
         return _lines(watch)
 
 
-def _await_hang(watch, name):
+def await_hang(watch, name):
     def found():
         lines = (line for line in _lines(watch) if line["event"] == "hung")
         return next((line for line in lines if line["name"].startswith(name)), None)
@@ -217,11 +218,11 @@ def _sleeps(pid):
 
 def a_task_that_the_owner_preempts(bed):
     """Return its pid, and the line of its hang. It never sleeps, so no wake-up tells of that."""
-    code = _PIN + "while True: pass"
-    with _pod(bed) as box, watching(box, "--json") as watch, _service("backup", code) as pid:
+    code = PIN + "while True: pass"
+    with _pod(bed) as box, watching(box, "--json") as watch, service("backup", code) as pid:
         wait_for(lambda: os.sched_getaffinity(pid) == {CPU}, 60, "backup to pin itself")
         with spinning(str(CPU), box.cpuset_dir):
-            return pid, _await_hang(watch, "backup")
+            return pid, await_hang(watch, "backup")
 
 
 def hangs_and_fixes(bed):
@@ -234,13 +235,13 @@ def hangs_and_fixes(bed):
         return line
 
     # On cgroup v1 the command is taskset, which holds only a task that does not pin itself again.
-    code = _AGENT.format(AGENTS["backup"]) if is_unified() else _PIN + _AGENT.format("pass")
+    code = AGENT.format(AGENTS["backup"]) if is_unified() else PIN + AGENT.format("pass")
     with _pod(bed) as box, watching(box, "--json") as watch, ExitStack() as stack:
-        stack.enter_context(_service("backup", code))
+        stack.enter_context(service("backup", code))
         stack.enter_context(spinning(str(CPU), box.cpuset_dir))
-        agent = ends(_await_hang(watch, "backup"), sleeps=10)
+        agent = ends(await_hang(watch, "backup"), sleeps=10)
         with subprocess.Popen(["cat", "/proc/sys/vm/stat_refresh"]):
-            return agent, ends(_await_hang(watch, f"kworker/{CPU}:"))
+            return agent, ends(await_hang(watch, f"kworker/{CPU}:"))
 
 
 def beside_oslat(bed, seconds):
@@ -249,7 +250,7 @@ def beside_oslat(bed, seconds):
     libraries = {"LD_LIBRARY_PATH": str(WORKLOADS / "usr/lib/x86_64-linux-gnu")}
     options = {"cpus": {2, 3}, "env": libraries, "stdout": subprocess.PIPE, "text": True}
     with _pod(bed) as box, watching(box, "--json", "--seconds=900", "--max-gap=0.1") as watch:
-        with _process(box, *command, **options) as oslat:
+        with process(box, *command, **options) as oslat:
             time.sleep(10)  # It warms up first.
             _unit("hog", _HOG, str(seconds), wait=True)
             most = re.search(r"Maximum:\s+(\d+)", oslat.communicate()[0])[1]

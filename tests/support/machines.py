@@ -52,5 +52,6 @@ WATCHED = Machine(
 )
 _OF_CAUSES = "transparent_hugepage=never trace_buf_size=1408k"  # The kernel's own size.
 CAUSES = replace(ONE_MACHINE, cmdline=f"{SMALL} {_OF_CAUSES}", modules=("msr",))
+WATCHED_CLOCK = replace(CAUSES, cmdline=f"{CAUSES.cmdline} tsc=watchdog")
 OLD_CAUSES = replace(CAUSES, kernel="6.1", cgroup=1)
 UNTUNED = replace(ONE_MACHINE, cmdline="nohz_full=2-3")

@@ -76,7 +76,7 @@ def main(root, launcher, cpu, owner, seconds):
             one.threads.guess(one.now, tid, number, "R", runs=True)
         out = Output(os.open(os.devnull, os.O_WRONLY))
         log = Log(one, Records(one), out, out, False, 0)
-        page = metrics.Metrics(one, dict, int)
+        page = metrics.Metrics(one, Records(one), dict, int)
         figures = {"quiet": _cost(one, log, page, float(seconds))}
         for buffer in buffers[real:]:
             buffer.source = buffers[int(cpu)]

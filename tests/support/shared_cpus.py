@@ -132,7 +132,7 @@ def across_hotplug(bed, runtime, options):
             Path("/sys/devices/system/cpu/cpu1/online").write_text(state)
         os.sched_setaffinity(0, own_mask)
         mask, finding = mask_of_pid(init), box.findings()["workload-on-shared"]
-        run("sh", "-c", re.search("on the node: (.*);", finding["mend"])[1])
+        run("sh", "-c", re.search("`(.*?)`", finding["mend"])[1])
         return Seen(mask=mask, finding=finding, fixed_mask=mask_of_pid(init))
 
 

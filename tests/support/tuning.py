@@ -54,7 +54,10 @@ def install(bed):
     Path("/etc/tuned/active_profile").write_text("site\n")
     Path("/etc/tuned/profile_mode").write_text("manual\n")
     names = (path.parent.name for path in Path("/usr/lib/tuned").glob("*/tuned.conf"))
-    units = {name: tuned.merge(Host(), [name]).schedulers().values() for name in names}
+    units = {
+        name: tuned.of_plugin(tuned.merge(tuned.load(Host(), [name])), "scheduler").values()
+        for name in names
+    }
     return {name for name in units if any(map(tuned.moves_threads, units[name]))}
 
 
@@ -63,7 +66,7 @@ def _values():
 
 
 @contextmanager
-def _tuned():
+def running_tuned():
     _LOG.write_text("")
     with subprocess.Popen(["tuned", "--no-dbus", f"--log={_LOG}"]) as daemon:
         try:
@@ -82,7 +85,7 @@ def _findings(box):
     return {one["id"]: one for one in report["findings"]}
 
 
-def _counts(box, seconds):
+def counts(box, seconds):
     """Return what interrupts the loop on CPU 3 while the node is at work, by source."""
     command = ["systemd-run", "-q", "-uload", "-pDefaultDependencies=no", "sh", "/run/load"]
     Path("/run/load").write_text(_LOAD)
@@ -91,10 +94,10 @@ def _counts(box, seconds):
         result = ocishim("watch", *_where(box), "--json", f"--seconds={seconds}")
     finally:
         run("systemctl", "stop", "load")
-    report, counts = json.loads(result.stdout), Counter()
+    report, found = json.loads(result.stdout), Counter()
     for row in report["intruders"]:
-        counts[row["source"]] += row["count"] if row["cpu"] == 3 else 0
-    return +counts, report
+        found[row["source"]] += row["count"] if row["cpu"] == 3 else 0
+    return +found, report
 
 
 @contextmanager
@@ -105,7 +108,7 @@ def _workload(bed):
         yield box, loop
 
 
-def _activate(*options):
+def activate(*options):
     written = ocishim("configure", "tuned", "--write", *options).stdout
     # With no daemon to ask, it saves the choice.
     run(*re.search(r"Next: (.*?)\.", written)[1].split(), check=False)
@@ -113,31 +116,31 @@ def _activate(*options):
     return written
 
 
-def _send_interrupts_to_the_loop():
+def send_interrupts_to_the_loop():
     for path in Path("/proc/irq").glob("*/smp_affinity_list"):
         with suppress(OSError):
             path.write_text("3")
 
 
 def first_boot(bed, seconds):
-    _send_interrupts_to_the_loop()
+    send_interrupts_to_the_loop()
     Path("/sys/devices/virtual/workqueue/cpumask").write_text("c")
     os.sched_setaffinity(1, range(4))  # This kernel starts systemd on the housekeeping CPUs.
     seen = {}
-    with _workload(bed) as (box, loop), _tuned():
+    with _workload(bed) as (box, loop), running_tuned():
         seen["under the stock profile"] = mask_of_pid(loop), _findings(box).keys() | set()
     with _workload(bed) as (box, loop):
         seen["values"], seen["findings"] = [_values()], [_findings(box)]
-        seen["counts"] = [_counts(box, seconds)]
-        seen["printed"], masks = _activate("--node-wide"), {mask_of_pid(loop)}
-        with _tuned(), polling(2, box.cpuset_dir) as later:
+        seen["counts"] = [counts(box, seconds)]
+        seen["printed"], masks = activate("--node-wide"), {mask_of_pid(loop)}
+        with running_tuned(), polling(2, box.cpuset_dir) as later:
             time.sleep(2)
             masks |= {mask_of_pid(loop)}
             seen["a later thread"] = mask_of_pid(later)
-        with _tuned():
+        with running_tuned():
             seen["values"].append(_values())
             seen["findings"].append(_findings(box))
-            seen["counts"].append(_counts(box, seconds))
+            seen["counts"].append(counts(box, seconds))
             # tuned also tries to move the boot timer.
             seen["errors"] = re.findall("ERROR(?!.*IRQ 0 ).*", _LOG.read_text())
         seen["masks"] = masks | {mask_of_pid(loop)}
@@ -152,11 +155,11 @@ def by_hand(bed):
         daemon = stack.enter_context(subprocess.Popen(["irqbalance", "-f"], env=environment))
         stack.callback(daemon.kill)
         daemon.send_signal(signal.SIGSTOP)  # Or else it moves interrupts while they are judged.
-        _send_interrupts_to_the_loop()
+        send_interrupts_to_the_loop()
         before = _findings(box)
         daemon.kill()
         daemon.wait()
-        fixes = {row["source"]: row["mend"] for row in _counts(box, 3)[1]["intruders"][::-1]}
+        fixes = {row["source"]: row["mend"] for row in counts(box, 3)[1]["intruders"][::-1]}
         for finding in before.values():
             for command in re.findall("`((?:echo|for) .*?)`", finding["mend"]):
                 run("sh", "-c", command)
@@ -165,8 +168,8 @@ def by_hand(bed):
 
 def second_boot(bed, seconds):
     install(bed)
-    _activate("--node-wide")
-    with _workload(bed) as (box, _), _tuned():
+    activate("--node-wide")
+    with _workload(bed) as (box, _), running_tuned():
         test = ocishim("watch", *_where(box), "--seconds=5", "--max-gap=0.5", check=False)
         text = ocishim("doctor", *_where(box), check=False).stdout
-        return _findings(box), _counts(box, seconds), test.returncode, text
+        return _findings(box), counts(box, seconds), test.returncode, text

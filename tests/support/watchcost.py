@@ -111,7 +111,7 @@ def _verdict_at(bed, cpu, kind, rate, seconds):
 
 
 def measure_verdict(bed, cpu, seconds):
-    rows = [("sleep", 24_000), ("pair", 20_000), ("pair", 100_000)]
+    rows = [("sleep", 20_000), ("pair", 20_000), ("pair", 100_000)]
     figures = {
         f"A verdict on `{kind}` at {rate} cycles a second": _verdict_at(
             bed, cpu, kind, rate, seconds

@@ -127,7 +127,7 @@ def named_and_fixed(bed, options, kind):
         before = {"seconds": time.monotonic() - began, "findings": _findings(box)}
         events = map(json.loads, watch.output().splitlines())
         before["lines"] = [event for event in events if event["event"] == "busy"]
-        run("sh", "-c", re.search("on the node: (.*)", before["lines"][0]["mend"])[1])
+        run("sh", "-c", re.search("`(.*?)`", before["lines"][0]["mend"])[1])
         before["moved to"] = mask_of_pid(before["lines"][0]["pid"])
 
     with _watched(bed, options, kind, True, "--seconds", "900") as (box, watch, pid):

@@ -167,7 +167,7 @@ def test_the_ticks_reason(dependency, reason, sender):
     kernel.tick()
     ((_, one),) = kernel.ledger.rows
     assert (one.reason, one.sender and one.sender.name) == (reason, sender)
-    assert wording.cause(one, one.sender, sees_calls=True, sees_names=True).startswith("The tick")
+    assert wording.cause(one, one.sender, wording.Sight()).startswith("The tick")
 
 
 def test_a_loss_forgets_requests_and_its_time_is_no_ones():
@@ -213,9 +213,9 @@ def test_a_cpu_that_has_gone_offline_has_no_intruder():
 def test_a_cause_is_a_sentence():
     sender = Sender("telegraf", 7, Label("monitoring", "agent", "main", "id"))
     call = who.vector("call_function_single").running("__rdmsr_safe_on_cpu", sender)
-    assert wording.cause(call, sender, sees_calls=True, sees_names=True) == (
+    assert wording.cause(call, sender, wording.Sight()) == (
         "telegraf, in pod monitoring/agent/main, read an MSR of this CPU."
     )
     assert "CAP_SYSLOG" in wording.cause(
-        who.vector("irq_work"), None, sees_calls=True, sees_names=False
+        who.vector("irq_work"), None, wording.Sight(sees_names=False)
     )

@@ -243,7 +243,10 @@ def test_the_boot_list_in_the_partitions_summary_is_no_partition(node):
 def test_a_list_that_leaves_housekeeping_to_absent_cpus_keeps_the_boot_cpu(node):
     node.cpu_file("possible", "0-15")
     node.boot("nohz_full=0-7 isolcpus=0-7", "1-7", "1-7")
-    assert (node.doctor()["isolated"], node.findings()) == ("1-7", {})
+    assert (node.doctor()["isolated"], node.findings()) == (
+        "1-7",
+        {"housekeeping-too-small": "warning"},
+    )
 
 
 def test_the_boot_cpu_keeps_its_tick(node):
@@ -385,7 +388,14 @@ def test_the_text_has_a_map_and_fits_80_columns(node):
     lines = ocishim("doctor", "--sysroot", node, check=False).stdout.splitlines()
     assert lines[3].split() == list("....ERII")
     assert max(map(len, lines)) <= 80
-    assert lines[-1] == "The transition can't work here."
+    assert lines[-1] == "The node is set up to be quiet. Not all execs can be placed."
+
+
+def test_the_last_line_counts_the_containers_whose_execs_are_placed(node):
+    node.container("definitive", cpus="4-5")
+    node.container(None, cpus="6-7", cgroup="pod/d")
+    last = ocishim("doctor", "--sysroot", node).stdout.splitlines()[-1]
+    assert (last.endswith("placed in 1 of 2 container(s)."), node.doctor()["quiet"]) == (True, True)
 
 
 def test_a_large_machines_interrupts(node):

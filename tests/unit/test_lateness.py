@@ -1,7 +1,7 @@
 """When a thread was due, what kept it, and what that means for the verdict."""
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ocishim.trace.pages import LOST
@@ -142,6 +142,41 @@ def test_each_delay_is_one_gap_of_its_length(script):
         delay(kernel, *args)
     assert kernel.gaps() == [us for _, us, *_ in script]
     assert kernel.owner.doubt[0] == 0
+
+
+tids, cpus = st.sampled_from([0, OWNER, AGENT]), st.sampled_from([OTHER, 2, CPU])
+any_event = st.one_of(
+    st.tuples(
+        st.just("sched_switch"), st.just(1), st.sampled_from([0, 1, 2, 16]), tids, st.just(1)
+    ),
+    st.tuples(st.sampled_from(["sched_waking", "sched_migrate_task"]), tids.filter(bool), cpus),
+    st.tuples(st.sampled_from(["local_timer_entry", "local_timer_exit", "turn"])),
+    st.tuples(st.sampled_from(["cgroup_freeze", "cgroup_unfreeze"]), st.just("/pod")),
+    st.tuples(st.just(LOST), st.booleans()),
+    st.tuples(
+        st.just("hrtimer_start"), st.just(7), st.sampled_from([1, 2]), st.just(1), st.just(1)
+    ),
+    st.tuples(st.just("hrtimer_expire_entry"), st.just(7), st.just(1), st.sampled_from([1, 2])),
+)
+
+
+@settings(max_examples=300)
+@given(st.lists(st.tuples(cpus, tids, any_event), min_size=15))
+def test_no_order_of_events_makes_a_gap_that_is_longer_than_the_run(events):
+    kernel, longest = Kernel(), 0
+    kernel.threads.follow(start := kernel.now, frozenset({2, CPU}))
+    for cpu, tid, (name, *fields) in [*events, (CPU, 0, ["end"])]:
+        kernel.now += 10 * US
+        if name == "end":
+            kernel.threads.finish(kernel.now)
+        if name in ("turn", "end"):
+            for thread in kernel.threads.settle(kernel.now)[0]:
+                longest = max([longest, *(ns for own in thread.take()[0].values() for ns in own)])
+        else:
+            (kernel.threads.handlers | kernel.timers.handlers)[name](
+                kernel.now, cpu, (tid, *fields)
+            )
+    assert longest <= kernel.now - start
 
 
 def test_interrupts_and_a_preemption_that_follow_each_other_are_one_gap():

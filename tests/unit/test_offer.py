@@ -40,6 +40,16 @@ def test_auto(tmp_path, monkeypatch, threads, isolated, files, offer):
     assert render(settings.shared_cpus) == offer
 
 
+def test_nohz_full_for_all_keeps_no_cpu_from_the_offer_beside_a_partition(tmp_path, monkeypatch):
+    Sysroot(tmp_path, cmdline="nohz_full=all").write("sys/fs/cgroup/cpuset.cpus.isolated", "4-7")
+    monkeypatch.setattr(install, "Host", lambda: Host(str(tmp_path)))
+    settings = Settings("", Runtime("runc", "1.4"))
+    settings.isolated_from = ("partition",)
+    for given, offer in (("1", "1"), ("auto", "1-3")):
+        install._choose_offer(settings, given)
+        assert render(settings.shared_cpus) == offer
+
+
 @pytest.mark.parametrize(
     ("path", "early"), [("/pod/new", True), ("/pod", False), ("pod/new", False)]
 )

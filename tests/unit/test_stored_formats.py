@@ -164,4 +164,6 @@ def test_our_profile_for_tuned(tmp_path):
     host = Host(str(tmp_path))
     assert [change.path for change in configure_tuned.removal(host).rewrites] == [path]
     (tmp_path / "etc/tuned/active_profile").write_text("ocishim\n")
-    assert tuned.base(Host(str(tmp_path))) == ["site", "powersave"]
+    assert (tuned.stack(host).include, tuned.kept_irqs(host)) == (["site", "powersave"], ())
+    path.write_text(path.read_text().replace("\n", "\n# keep-irq: enp3s0*\n", 1))  # Format 7.
+    assert tuned.kept_irqs(host) == ("enp3s0*",)

@@ -7,46 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from ocishim.node.host import Host
 from ocishim.tuning import table, tuned
 
-from ..support.bed import ocishim, run
-from ..support.sysroot import Sysroot
+from ..support.bed import ocishim
+from ..support.tuned_node import CPU, LINE, QUIET, RPS, WITH_TUNED, Node
 
-LINE = "nohz_full=4-7 isolcpus=domain,managed_irq,4-7 irqaffinity=0-3"
-CPU = "sys/devices/system/cpu"
-RPS = "sys/class/net/eth0/queues/rx-0/rps_cpus"
-QUIET = {
-    f"{CPU}/nohz_full": "4-7",
-    f"{CPU}/isolated": "4-7",
-    "proc/interrupts": "CPU0\n24: 0 PCI-MSIX 1-edge eth0-rx\n25: 0 PCI-MSIX 2-edge nvme0q2",
-    "proc/irq/24/smp_affinity_list": "0-3",
-    "proc/irq/25/smp_affinity_list": "2-5",
-    "proc/irq/default_smp_affinity": "00000000,0000000f",
-    "proc/sys/kernel/watchdog_cpumask": "0-3",
-    "proc/sys/kernel/timer_migration": "1",
-    "proc/sys/vm/stat_interval": "120",
-    "proc/1/comm": "systemd",
-    "proc/1/status": "Name:\tsystemd\nCpus_allowed_list:\t0-3",
-    "proc/2/comm": "irqbalance",
-    "sys/devices/virtual/workqueue/cpumask": "0f",
-    RPS: "00",
-    "sys/kernel/mm/transparent_hugepage/enabled": "always madvise [never]",
-    "sys/devices/system/clocksource/clocksource0/current_clocksource": "tsc",
-    **{f"{CPU}/cpu{cpu}/cpufreq/scaling_governor": "performance" for cpu in range(8)},
-    **{f"{CPU}/cpu{cpu}/power/pm_qos_resume_latency_us": "0" for cpu in range(8)},
-    "var/lib/kubelet/cpu_manager_state": '{"policyName":"static"}',
-    "var/lib/kubelet/config.yaml": "reservedSystemCPUs: 0-3",
-}
-STOCK = (
-    "[main]\ninclude=plain\n[scheduler] # Its own.\nisolated_cores=${cores}\nps_blacklist=.*pmd.*"
-)
-WITH_TUNED = {
-    "etc/tuned/tuned-main.conf": "daemon = 1",
-    "usr/lib/tuned/plain/tuned.conf": "[main]\nsummary=Plain",
-    "usr/lib/tuned/stock/tuned.conf": STOCK,
-    "etc/tuned/active_profile": "plain",
-}
 NOISY = [
     ("irq-on-isolated", {"proc/irq/24/smp_affinity_list": "0-7"}),
     ("irq-default", {"proc/irq/default_smp_affinity": "ff"}),
@@ -64,6 +29,14 @@ NOISY = [
     ("managed-irq-on-isolated", {"proc/cmdline": "nohz_full=4-7 isolcpus=4-7"}),
     ("systemd-affinity", {"proc/1/status": "Cpus_allowed_list:\t0-7"}),
     ("clock-unstable", {"sys/devices/system/clocksource/clocksource0/current_clocksource": "hpet"}),
+    (
+        "clock-watchdog",
+        {"sys/devices/system/clocksource/clocksource0/available_clocksource": "tsc"},
+    ),
+    (
+        "irq-thread-on-isolated",
+        {"proc/7/comm": "irq/24-eth0", "proc/7/status": "Name:\tirq\nCpus_allowed_list:\t5"},
+    ),
     ("rt-throttling", {"proc/sys/kernel/sched_rt_runtime_us": "950000"}),
     ("timer-migration", {"proc/sys/kernel/timer_migration": "0"}),
     ("node-wide", {"proc/sys/vm/stat_interval": "1"}),
@@ -100,32 +73,20 @@ BY_HAND = {
         {"proc/cmdline": r"nohz_full=4-7 \1", f"{CPU}/isolated": r"\2"},
     ),
     "managed-irq-on-isolated": (r"Boot with (\S+)\.", {"proc/cmdline": r"nohz_full=4-7 \1"}),
-    "systemd-affinity": (r"CPUAffinity=(\S+)", {"proc/1/status": r"Cpus_allowed_list:\t\1"}),
+    "systemd-affinity": (
+        r"CPUAffinity=, CPUAffinity=(\S+)",
+        {"proc/1/status": r"Cpus_allowed_list:\t\1"},
+    ),
+    "clock-watchdog": (r"Boot with (\S+)\.", {"proc/cmdline": rf"{LINE} \1"}),
+    "irq-thread-on-isolated": (
+        r"for n in 7; do taskset -pc (\S+)",
+        {"proc/7/status": r"Name:\tirq\nCpus_allowed_list:\t\1"},
+    ),
     "clock-unstable": (
         "boot with (tsc)=reliable",
         {"sys/devices/system/clocksource/clocksource0/current_clocksource": r"\1"},
     ),
 }
-
-
-class Node(Sysroot):
-    def put(self, files):
-        for name, text in files.items():
-            self.write(name, text)
-
-    def findings(self):
-        """Return those that are not about ocishim's own set-up."""
-        report = json.loads(ocishim("doctor", "--sysroot", self, "--json", check=False).stdout)
-        return [one for one in report["findings"] if not one["id"].startswith("launcher")]
-
-    def configure(self, *args, **options):
-        return ocishim("configure", "tuned", "--sysroot", self, *args, **options)
-
-    def merged(self):
-        return tuned.merge(Host(str(self.path)), ["ocishim"])
-
-    def files(self):
-        return {path: path.is_file() and path.read_bytes() for path in self.path.rglob("*")}
 
 
 @pytest.fixture
@@ -142,14 +103,14 @@ def test_a_tuned_node_has_no_finding(node):
 
 def test_each_setting_has_a_case():
     ids = {setting.option or setting.id for setting in table.SETTINGS}
-    assert ids - {id for id, _ in NOISY} == {"tick-on-isolated"}  # test_doctor.py has that.
+    elsewhere = {"tick-on-isolated", "housekeeping-too-small", "pool-not-balanced"}
+    assert ids - {id for id, _ in NOISY} == elsewhere | {"irqbalance-moves-kept"}
 
 
 def follow_the_fix(node, id, fix):
     """Run its commands, or else do by hand what it must ask for."""
     if id not in BY_HAND:
-        for command in re.findall(r"`((?:echo|for) .*?)`", fix):
-            run("sh", "-c", re.sub(r" /(proc|sys)/", rf" {node.path}/\1/", command))
+        node.follow(fix)
         return
     words, files = BY_HAND[id]
     match = re.search(words, fix)
@@ -176,7 +137,11 @@ def test_findings_come_in_the_order_of_their_fixes(node):
     order = [("warning", "now"), ("warning", "restart"), ("warning", "boot"), ("note", "now")]
     assert list(dict.fromkeys(found)) == order and found == sorted(found, key=order.index)
     text = ocishim("doctor", "--sysroot", node, check=False).stdout
-    assert text.index("[kubelet-policy]") < text.index(f"\n{LINE}\n") < text.index("[core-split]")
+    assert (
+        text.index("[kubelet-policy]")
+        < text.index(f"\n{LINE} tsc=nowatchdog\n")
+        < text.index("[core-split]")
+    )
 
 
 def test_a_devices_name_is_never_shell(node):
@@ -188,7 +153,7 @@ def test_the_printed_profile_can_be_saved_as_it_is(node):
     before, result = node.files(), node.configure()
     assert tuned.parse(result.stdout).keys() == {
         "main",
-        "scheduler",
+        "ocishim_scheduler",
         "ocishim_sysfs",
         "ocishim_sysctl",
     }
@@ -219,15 +184,17 @@ def test_the_profile_builds_on_the_active_one_and_moves_no_thread(node):
     node.put({**WITH_TUNED, "etc/tuned/extra/tuned.conf": extra})
     node.write("etc/tuned/active_profile", "stock extra")
     assert "Next: tuned-adm profile ocishim" in node.configure("--write").stdout
-    merged = node.merged()
-    assert merged.names == ["plain", "stock", "extra", "ocishim"]
-    assert not any(map(tuned.moves_threads, merged.schedulers().values()))
-    assert [key for key in merged.units["more"] if "group" in key] == ["group.a", "group.b"]
+    units = tuned.of_plugin(tuned.merge(node.loaded()), "scheduler")
+    names = [profile.name for profile in node.loaded()]
+    assert names == ["plain", "stock", "extra", "ocishim"]
+    assert not any(map(tuned.moves_threads, units.values()))
+    kept = [f"{key}={value}" for key, value in units["more"].items() if "group" in key]
+    assert kept == rules.replace("0:o:0:1:", "0:o:0:*:").split("\n")
 
     node.write("etc/tuned/active_profile", "ocishim")
     assert "Nothing is changed" in node.configure("--write").stdout and node.findings() == []
     assert "systemctl restart tuned" in node.configure("--write", "--node-wide").stdout
-    assert node.merged().names == merged.names
+    assert [profile.name for profile in node.loaded()] == names
 
 
 @pytest.mark.parametrize(
@@ -300,6 +267,7 @@ def test_a_profile_that_is_a_link_goes_without_its_target(node, linked):
         ({}, ["--isolated", "4-9"], "no CPU 8-9"),
         ({}, ["--housekeeping", "0-7"], "no online CPU"),
         ({}, ["--isolated", "7-4"], "7-4"),
+        ({}, ["--keep-irq", "a;b"], "no pattern"),
         ({}, ["--default"], "not for tuned"),
     ],
 )

@@ -146,6 +146,14 @@ def test_each_nanosecond_goes_to_the_one_that_ran(steps):
     assert [0, *(span.end for span in cpu.spans)] == [*(span.start for span in cpu.spans), now]
 
 
+def test_all_spans_of_a_long_turn_are_there_to_explain_its_gaps():
+    book, cpu = new_ledger()
+    book.switched(SECOND, cpu, True, 2, "agent")
+    for turn, names in ((9, ["1", "agent"]), (10, ["agent"])):
+        book.settle(turn * SECOND, max)
+        assert [span.who.name for span in cpu.spans] == names
+
+
 def test_a_long_nmi_takes_its_time_back_from_the_turns_that_it_spans():
     book, cpu = new_ledger()
     book.settle(500, max)

@@ -11,6 +11,7 @@ import pytest
 
 from ocishim import __version__
 from ocishim.watch import metrics, server, table
+from ocishim.watch.records import Records
 
 from ..support.bed import run
 from ..support.made_up_watch import watch_with_gaps
@@ -23,7 +24,7 @@ CMDLINE = Path("/proc/cmdline")
 def test_the_whole_page():
     watch = watch_with_gaps([8_000, 10_000, 30_000, 2_000_000, 200_000_000])
     watch.turn(is_last=True)
-    page = metrics.Metrics(watch, lambda: {("cfs-quota", "warning"): 2}, lambda: 7)
+    page = metrics.Metrics(watch, Records(watch), lambda: {("cfs-quota", "warning"): 2}, lambda: 7)
     assert page.text().decode() == Path(__file__).with_name("metrics.txt").read_text()
 
 
