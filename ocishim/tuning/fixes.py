@@ -178,7 +178,7 @@ CONFINE_UNIT = Fix(
 )
 CPUS_TO_CONTAINER = Fix(
     "cpus-to-container",
-    "Its unit, {unit}, holds a container. If that or a unit below it has AllowedCPUs= or "
+    "Its unit, {unit}, may hold a container. If that or a unit below it has AllowedCPUs= or "
     "CPUAffinity=, give the container --cpuset-cpus in its place, as PodmanArgs= in a Quadlet, and "
     "restart it.",
     needs=(needs.UNIT_HAS_CONTAINERS,),

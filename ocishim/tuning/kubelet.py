@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import suppress
+from functools import lru_cache
 
 from .. import cpulist
 from ..cpulist import NO_CPUS, Cpus
@@ -44,11 +45,12 @@ class Config:
     """All that it is told, in the order in which the later wins: config, drop-ins and flags."""
 
     def __init__(self, host: Host) -> None:
-        texts = [*_rancher_flags(host), *map(host.text, _FLAG_FILES), *_words(host)]
+        words = [] if host.sysroot else next(iter(daemons.command_lines("kubelet")), [])
+        texts = [*_rancher_flags(host), *map(host.text, _FLAG_FILES), *words]
         self._flags = _without_comments(texts)
-        paths = self.flags("config", _PATH)[-1:] or list(_CONFIGS)
-        is_embedded = not _words(host)  # k3s keeps its own folder, and copies another into it.
-        for folder in [*(_DROP_INS if is_embedded else ()), *self.flags("config-dir", _PATH)]:
+        paths = self.flags("config", _PATH) or list(_CONFIGS)
+        # k3s, which has no process of that name, keeps its own folder and copies another into it.
+        for folder in [*(() if words else _DROP_INS), *self.flags("config-dir", _PATH)]:
             paths += _drop_ins(host, folder)
         self._text = _without_comments([*map(host.text, paths)])
 
@@ -65,24 +67,30 @@ class Config:
         return bool(re.search(pattern, f"{self._text}\n{self._flags}"))
 
 
+@lru_cache(maxsize=1)
+def _config(host: Host) -> Config:
+    """To find its process takes a look at every one."""
+    return Config(host)
+
+
 def reserved_cpus(host: Host) -> Cpus:
     """Return its `reservedSystemCPUs`; none if that is unset or can't be found."""
     with suppress(cpulist.CpuListError):
-        text = Config(host).last("reservedSystemCPUs", "reserved-cpus", _LIST)
+        text = _config(host).last("reservedSystemCPUs", "reserved-cpus", _LIST)
         return cpulist.parse(text.strip(", -"))
     return NO_CPUS
 
 
 def cpu_policy(host: Host) -> tuple[str, str]:
     """Return its CPU manager's policy, and the checkpoint that says so; nothing with no kubelet."""
-    roots = Config(host).flags("root-dir", _PATH)[-1:] or _ROOTS
+    roots = _config(host).flags("root-dir", _PATH)[-1:] or _ROOTS
     checkpoints = (f"{root}/cpu_manager_state" for root in roots)
     found = [(name, path) for path in checkpoints for name in _POLICY.findall(host.text(path))]
     return max(found, key=lambda pair: pair[0] == "static", default=("", ""))
 
 
 def clashing_keys(host: Host) -> list[str]:
-    config = Config(host)
+    config = _config(host)
     return [key for key, flag in _CLASHES.items() if config.last(key, flag, _PATH)]
 
 
@@ -99,7 +107,7 @@ def pool_is_isolated(host: Host, split: Split) -> bool:
 
 
 def _is_strict(host: Host) -> bool:
-    return Config(host).has(r"strict-cpu-reservation[\"']?[ \t]*[:=][ \t]*[\"']?(?i:t|1)")
+    return _config(host).has(r"strict-cpu-reservation[\"']?[ \t]*[:=][ \t]*[\"']?(?i:t|1)")
 
 
 def _rancher_flags(host: Host) -> list[str]:
@@ -128,7 +136,3 @@ def _drop_ins(host: Host, folder: str) -> list[str]:
 
 def _without_comments(texts: list[str]) -> str:
     return re.sub(r"#.*", "", "\n".join(texts))
-
-
-def _words(host: Host) -> list[str]:
-    return [] if host.sysroot else next(iter(daemons.command_lines("kubelet")), [])

@@ -47,7 +47,7 @@ from .lineage import Lineage, RuntimeCall
 from .members import Members
 from .scope import Scope, Selection
 from .symbols import Symbols
-from .threads import WAITING, Thread
+from .threads import AWAY, GONE, WAITING, Thread
 from .who import Label
 
 TURN_SECONDS = 0.5
@@ -216,7 +216,7 @@ class Watch:
         spikes = self.gaps.add(members.release(now, self.gaps, is_last))
         self.books.enrol([member for member in members.judged if not member.has_ended])
         for thread in threads:
-            if thread.tid not in self.threads.present:
+            if thread.state in (GONE, AWAY):
                 self.lateness.timers.forget(thread)
         return spikes
 

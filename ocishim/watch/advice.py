@@ -186,8 +186,8 @@ class Advice:
             return policy or fixes.CONTAINER_ELSEWHERE.say(cpu=cpu)
         ways = (
             fixes.CONFINE_UNIT,
-            fixes.CPUS_TO_CONTAINER,
             fixes.MOVE_PROCESS,
+            fixes.CPUS_TO_CONTAINER,
             fixes.START_ELSEWHERE,
         )
         unowned = self._split.isolated - owners.keys()

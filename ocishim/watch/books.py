@@ -33,6 +33,7 @@ _TRACED = {
 }
 # These count a part of another line, or something that is no interrupt.
 _NOT_THEIR_OWN = {"TLB", "PMI", "MCP", "RTR", "ERR", "MIS", "Err"}
+_MOST_OF_WORKLOADS = 100  # They come and go.
 _MARGIN_NS = 2 * 10**6  # An interrupt is not counted and traced in the same instant.
 
 
@@ -112,6 +113,9 @@ class Books:
     def note(self, what: Untraced, amount: Amount) -> None:
         """Take its sum so far."""
         self.untraced[what] = max(amount, self.untraced.get(what, amount))
+        of_workloads = [key for key in self.untraced if key.workload != Workload()]
+        if len(of_workloads) > _MOST_OF_WORKLOADS:
+            del self.untraced[min(of_workloads, key=lambda key: self.untraced[key].ns or 10**18)]
 
     def _traced(self) -> Counter[tuple[int, str]]:
         counts = {

@@ -61,6 +61,7 @@ class Lateness:
                 continue
             if thread in suspects or (is_last and thread.is_guessed):
                 thread.may_be_late(now - thread.start, threads.NO_WAKE_UP)
+                thread.open = None
                 self.threads.forget(now, thread)
             else:  # The end of its wait may be among the events that are still on their way.
                 self._suspects.add(thread)

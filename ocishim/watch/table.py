@@ -83,12 +83,11 @@ class LiveTable:
     def end(self, verdict: Record | None) -> None:
         width, height = shutil.get_terminal_size()
         self._draw(height if self._is_live else 1000)
+        threads, records = self._records.threads(), self._records
+        lines = ["", *_threads(threads, width - 1)] if threads else []
         if verdict:
-            records = self._records
-            lines = report(
-                records.threads(), records.worst(), records.untraced(), verdict, width - 1
-            )
-            self._out.write("".join(f"{line}\n" for line in lines), always=True)
+            lines = report(threads, records.worst(), records.untraced(), verdict, width - 1)
+        self._out.write("".join(f"{line}\n" for line in lines), always=True)
 
     def _draw(self, height: int) -> None:
         width, picture = shutil.get_terminal_size().columns - 1, self._picture(height)

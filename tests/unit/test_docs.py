@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from ocishim.doctor import quiet, workloads
 from ocishim.engines import ENGINES
 from ocishim.engines.standalone import Standalone
 from ocishim.tuning.table import SETTINGS
@@ -37,6 +38,7 @@ def test_each_finding_has_an_anchor():
     source = "".join(path.read_text() for path in CHECKOUT.glob("ocishim/**/*.py"))
     ids = set(re.findall(r'Finding\(\s*"([\w-]+)"', source))
     ids |= {setting.option or setting.id for setting in SETTINGS}
+    ids |= {*workloads.IDS, quiet.INCOMPLETE}
     # These are put together from a name.
     ids |= {"nohz-full-differs", "partition-differs"}
     ids |= {f"{kind.name}-{end}" for kind in ENGINES for end in ("unreadable", "no-handler")}
