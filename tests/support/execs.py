@@ -102,7 +102,7 @@ def _isolated_partition(cgroup):
 
 
 @contextmanager
-def spinning(cpus, cgroup_dir=None, *, starve=True):
+def spinning(cpus, cgroup_dir=None, *, starve=True, await_rest=True):
     """Run a SCHED_FIFO loop on each CPU. If `starve`, nothing makes it yield."""
     if not IS_GUEST:
         raise RuntimeError("real-time loops belong in the guest")
@@ -114,7 +114,7 @@ def spinning(cpus, cgroup_dir=None, *, starve=True):
     if servers.exists():
         for cpu in cpulist.parse(cpus):
             (servers / f"cpu{cpu}/runtime").write_text("0" if starve else "50000000")
-    if cgroup_dir:
+    if cgroup_dir and await_rest:
         _await_rest(cgroup_dir)
     loops = []
     try:

@@ -74,11 +74,11 @@ def _in_a_user_namespace(bed):
     return box.call("run", "--bundle", box.bundle, box.id, text=True).stdout.split()
 
 
-def of_setting(id):
+def of_setting(id, isolated=(2, 3)):
     """doctor prints these, but takes ten seconds to start here."""
     host = Host()
     (setting,) = (setting for setting in table.SETTINGS if setting.id == id)
-    difference = setting.check(host, split_of(host, frozenset({2, 3})))
+    difference = setting.check(host, split_of(host, frozenset(isolated)))
     return difference.fix if difference else ""
 
 
@@ -130,21 +130,25 @@ def _thread_of_an_interrupt(*_):
 
 @trial("narrow-steering")
 def _steering(_bed, _box, stack):
+    """The kernel drops the CPUs of nohz_full from such a mask. CPU 1 stands for a partition's."""
     run("ip", "link", "add", "near", "numrxqueues", "8", "type", "veth", "peer", "name", "far")
     stack.callback(run, "ip", "link", "delete", "near")
     queues = sorted(Path("/sys/class/net/near/queues").glob("rx-*/rps_cpus"))
     for path in queues[:-1]:
-        path.write_text("e")
+        path.write_text("3")
 
     def find():
         assert int(queues[-1].read_text(), 16) == 0
-        return of_setting("rps-on-isolated")
+        return of_setting("rps-on-isolated", (1, 2, 3))
 
     return Trial(find)
 
 
 def _irqbalance(stack, text):
-    run("cp", TUNED / "lib/systemd/system/irqbalance.service", "/etc/systemd/system")
+    unit = (TUNED / "lib/systemd/system/irqbalance.service").read_text()
+    # The guest's systemd never reaches sysinit.target.
+    unit += "[Unit]\nDefaultDependencies=no\n"
+    Path("/etc/systemd/system/irqbalance.service").write_text(unit)
     run("cp", TUNED / "usr/sbin/irqbalance", "/usr/sbin")
     _IRQBALANCE.write_text(text)
     run("sh", "-ec", "systemctl daemon-reload; systemctl restart irqbalance")
@@ -186,8 +190,9 @@ def _stock_profile(bed, _box, stack):
     """With no daemon on D-Bus, tuned-adm saves the choice and fails. So tuned starts after it."""
     tuning.install(bed)
     stack.callback(Path("/etc/tuned/active_profile").write_text, "site\n")
+    (link := bed.dir / "tuned").symlink_to(causes.program("stand-in"))
     stand_in = stack.enter_context(
-        subprocess.Popen([causes.program("tuned"), "-ISc", "input()"], stdin=subprocess.PIPE)
+        subprocess.Popen([link, "-ISc", "input()"], stdin=subprocess.PIPE)
     )
     stack.callback(stand_in.kill)
     Path("/usr/local/bin/ocishim").write_text(
@@ -222,7 +227,7 @@ def _migrated_timer(bed, box, stack):
 @trial("start-fair-server", "throttle")
 def _starved_worker(_bed, box, stack):
     watch = stack.enter_context(watching(box, "--json"))
-    stack.enter_context(spinning("2", box.cpuset_dir))
+    stack.enter_context(spinning("2", box.cpuset_dir, await_rest=False))
     reader = stack.enter_context(subprocess.Popen(["cat", "/proc/sys/vm/stat_refresh"]))
     hang = causes.await_hang(watch, "kworker/2:")
 
@@ -238,9 +243,8 @@ def _starved_worker(_bed, box, stack):
 def _throttled_loop(bed, box, stack):
     _set(stack, _THROTTLE, "700000")
     stack.enter_context(periodic.running(bed, box, "spin", 0, 2, 10))
-    stack.callback(
-        _THROTTLE.write_text, "700000"
-    )  # Or else its exit may wait for a starved worker.
+    # Or else its exit may wait for a starved worker.
+    stack.callback(_THROTTLE.write_text, "700000")
 
     def find():
         with judging("--root", box.root, seconds=3, limit=1) as seen:
