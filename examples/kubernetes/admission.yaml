@@ -15,7 +15,7 @@ spec:
     resourceRules:
       - apiGroups: [""]
         apiVersions: [v1]
-        resources: [pods]
+        resources: [pods, pods/status, pods/resize, pods/ephemeralcontainers, pods/binding, bindings]
         operations: [CREATE, UPDATE] # A container gets the annotations that its pod has at its start.
       - apiGroups: [apps]
         apiVersions: [v1]
@@ -33,7 +33,7 @@ spec:
     - name: pods # The new one, and any old one.
       expression: >-
         (oldObject == null ? [dyn(object)] : [dyn(object), dyn(oldObject)]).map(o,
-          request.kind.kind == 'Pod' ? o :
+          request.kind.kind in ['Pod', 'Binding'] ? o :
           request.kind.kind == 'CronJob' ? o.spec.jobTemplate.spec.template : o.spec.template)
     - name: spec
       expression: variables.pods[0].spec
@@ -42,12 +42,13 @@ spec:
     - name: keys
       expression: >-
         variables.values.filter(k, k.matches(
-          '(?i)^ocishim[./_-]|^[a-z]*[.]exec.?cpus?(/|$)|runc[.]exec[.]|isolated.?cpu.?affinity') && (
+          '(?i)^ocishim[./_-]|^[a-z]*[.]exec.?cpus?(/|$)|^[^/]*(runc[.]exec[.]|isolated.?cpu.?affinity)') && (
           size(variables.pods) == 1 || (request.kind.kind == 'Pod' ?
             variables.pods[1].metadata.?annotations[?k].orValue('?') != variables.values[k] :
             variables.pods[0] != variables.pods[1])))
   validations:
-    - expression: "!variables.keys.exists(k, variables.values[k].trim().lowerAscii() in ['shared', 'auto'])"
+    # Anywhere in the value, as a launcher takes more characters for white space than trim() does.
+    - expression: "!variables.keys.exists(k, k.startsWith(variables.choice) && variables.values[k].matches('(?i)shared|auto'))"
       message: this namespace may not ask for shared CPUs, as shared and auto do; use idle, or ask the cluster's operator
 ---
 # Source: ocishim/templates/admission.yaml
@@ -81,7 +82,7 @@ spec:
     - name: pods # The new one, and any old one.
       expression: >-
         (oldObject == null ? [dyn(object)] : [dyn(object), dyn(oldObject)]).map(o,
-          request.kind.kind == 'Pod' ? o :
+          request.kind.kind in ['Pod', 'Binding'] ? o :
           request.kind.kind == 'CronJob' ? o.spec.jobTemplate.spec.template : o.spec.template)
     - name: spec
       expression: variables.pods[0].spec
@@ -90,7 +91,7 @@ spec:
     - name: keys
       expression: >-
         variables.values.filter(k, k.matches(
-          '(?i)^ocishim[./_-]|^[a-z]*[.]exec.?cpus?(/|$)|runc[.]exec[.]|isolated.?cpu.?affinity') && (
+          '(?i)^ocishim[./_-]|^[a-z]*[.]exec.?cpus?(/|$)|^[^/]*(runc[.]exec[.]|isolated.?cpu.?affinity)') && (
           size(variables.pods) == 1 || (request.kind.kind == 'Pod' ?
             variables.pods[1].metadata.?annotations[?k].orValue('?') != variables.values[k] :
             variables.pods[0] != variables.pods[1])))
@@ -98,10 +99,11 @@ spec:
       expression: >-
         [''] + variables.spec.containers.map(c, '/' + c.name) +
         variables.spec.?initContainers.orValue([]).map(c, '/' + c.name)
-    - name: badKeys
+    - name: badKeys # A template may name a container that a webhook adds to its pods.
       expression: >-
-        variables.keys.filter(k,
-          !variables.ends.exists(e, k == variables.transition + e || k == variables.choice + e))
+        variables.keys.filter(k, ![variables.transition, variables.choice].exists(start,
+          variables.ends.exists(e, k == start + e) ||
+          request.kind.kind != 'Pod' && k.startsWith(start + '/')))
     - name: badValues
       expression: >-
         variables.keys.filter(k, !(variables.values[k].trim().lowerAscii() in (
@@ -149,7 +151,7 @@ spec:
     - name: pods # The new one, and any old one.
       expression: >-
         (oldObject == null ? [dyn(object)] : [dyn(object), dyn(oldObject)]).map(o,
-          request.kind.kind == 'Pod' ? o :
+          request.kind.kind in ['Pod', 'Binding'] ? o :
           request.kind.kind == 'CronJob' ? o.spec.jobTemplate.spec.template : o.spec.template)
     - name: spec
       expression: variables.pods[0].spec
@@ -158,7 +160,7 @@ spec:
     - name: keys
       expression: >-
         variables.values.filter(k, k.matches(
-          '(?i)^ocishim[./_-]|^[a-z]*[.]exec.?cpus?(/|$)|runc[.]exec[.]|isolated.?cpu.?affinity') && (
+          '(?i)^ocishim[./_-]|^[a-z]*[.]exec.?cpus?(/|$)|^[^/]*(runc[.]exec[.]|isolated.?cpu.?affinity)') && (
           size(variables.pods) == 1 || (request.kind.kind == 'Pod' ?
             variables.pods[1].metadata.?annotations[?k].orValue('?') != variables.values[k] :
             variables.pods[0] != variables.pods[1])))
@@ -194,9 +196,37 @@ spec:
           quantity(string(c.?resources.?limits.?cpu.orValue('1'))).isInteger())
       message: this pod asks for a transition, but gets no CPUs of its own; give its container a whole number of CPUs
     - expression: >-
+        request.kind.kind == 'Pod' || variables.keys.all(k,
+          !k.contains('/') || variables.containers.exists(c, k.endsWith('/' + c.name)))
+      message: an annotation of ocishim's names a container that this template lacks; its pods are rejected unless a webhook adds that
+    - expression: >-
         request.kind.kind == 'Pod' || variables.transition in variables.values ||
         !(variables.transition in object.metadata.?annotations.orValue({}))
       message: ocishim's annotations have no effect here; put them in the metadata of the pod's template
+---
+# Source: ocishim/templates/admission.yaml
+# A node keeps the label that the RuntimeClass selects while a pod needs it, so only a cordon keeps
+# new ones away.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: ocishim-leaving
+  labels:
+    app.kubernetes.io/part-of: ocishim
+spec:
+  matchConstraints:
+    objectSelector:
+      matchLabels: {ocishim/state: absent, ocishim/ready: "true"}
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [nodes]
+        operations: [UPDATE]
+  validations:
+    - expression: >-
+        object.spec.?unschedulable.orValue(false) ||
+        oldObject.metadata.?labels[?'ocishim/state'].orValue('') == 'absent'
+      message: this node would still take new pods that need ocishim; drain or cordon it first
 ---
 # Source: ocishim/templates/admission.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -230,4 +260,15 @@ metadata:
 spec:
   policyName: ocishim-advice
   validationActions: [Warn]
+---
+# Source: ocishim/templates/admission.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: ocishim-leaving
+  labels:
+    app.kubernetes.io/part-of: ocishim
+spec:
+  policyName: ocishim-leaving
+  validationActions: [Deny]
 

@@ -24,7 +24,7 @@ python=python3
 if ! is_fit "$python"; then
 	home=/opt/ocishim/python/$(ls /python)
 	python=$home/bin/python3
-	if [ "$action" != watch ] && [ "$action" != command ]; then
+	if [ "$action" != watch ] && [ "$action" != command ] && [ "${OBSERVE_ONLY-}" != true ]; then
 		if ! is_fit "$python"; then
 			rm -rf "${node:?}$home" "$node$home.new"
 			mkdir -p "$node${home%/*}"
@@ -35,7 +35,7 @@ if ! is_fit "$python"; then
 	fi
 	if ! is_fit "$python"; then
 		echo "ocishim: this node has no python3 of 3.9 or later, and $python does not run;" \
-			"see that the installer has run, and that /opt/ocishim is not mounted noexec" >&2
+			"see that the installer has run without observeOnly, and that /opt/ocishim is not mounted noexec" >&2
 		exit 1
 	fi
 fi

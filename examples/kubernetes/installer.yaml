@@ -63,6 +63,8 @@ spec:
               value: ""
             - name: NODE_COMMAND
               value: "/opt/ocishim/lib/ocishim/ocishim-runtime/ocishim"
+            - name: OBSERVE_ONLY
+              value: "false"
             - name: POOL
               value: ""
             - name: RESTART
@@ -71,6 +73,8 @@ spec:
               value: "1"
             - name: RESTART_PAUSE_SECONDS
               value: "0"
+            - name: STARTUP_TAINT
+              value: ""
             - name: NODE_NAME
               valueFrom:
                 fieldRef:

@@ -4,6 +4,7 @@ kind: Kustomization
 resources:
   - access.yaml
   - admission.yaml
+  - confinement.yaml
   - installer.yaml
   - runtimeclass.yaml
   - status.yaml

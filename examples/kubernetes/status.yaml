@@ -40,6 +40,16 @@ spec:
                 fix: {type: string, maxLength: 1000}
                 protected: {type: integer}
                 unprotected: {type: integer}
+                conditions:
+                  type: array
+                  maxItems: 8
+                  items:
+                    type: object
+                    properties:
+                      type: {type: string, maxLength: 100}
+                      status: {type: string, maxLength: 100}
+                      reason: {type: string, maxLength: 100}
+                      lastTransitionTime: {type: string, maxLength: 100}
       additionalPrinterColumns:
         - {name: Pool, jsonPath: .status.pool, type: string}
         - {name: Version, jsonPath: .status.version, type: string}

@@ -218,9 +218,15 @@ def _show_or_refresh(given: argparse.Namespace) -> int:
 
 def may_isolate(given: argparse.Namespace) -> bool:
     """Whether these options count a CPU of this machine as isolated, or may come to."""
+    settings = isolation(given)
+    return "partition" in settings.isolated_from or bool(gather.isolated(Host(), settings))
+
+
+def isolation(given: argparse.Namespace) -> Settings:
+    """Return settings that only say which CPUs are isolated."""
     settings = Settings("", Runtime("runc", "0"))
     _choose_isolated(settings, given)
-    return "partition" in settings.isolated_from or bool(gather.isolated(Host(), settings))
+    return settings
 
 
 def _choose_isolated(settings: Settings, given: argparse.Namespace) -> None:

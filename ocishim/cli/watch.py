@@ -6,6 +6,7 @@ import argparse
 import os
 import re
 import signal
+import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -25,6 +26,7 @@ from . import options
 
 TEXTFILE_SECONDS = 5
 SPIKE_SECONDS = 0.0001
+_STDOUT = Path("-")
 
 
 def parser() -> options.Parser:
@@ -75,8 +77,9 @@ def parser() -> options.Parser:
     parser.add_argument(
         "--trace",
         metavar="FILE",
-        type=options.absolute,
-        help="at the end, write a timeline around the worst gaps, for Perfetto",
+        type=lambda text: _STDOUT if text == "-" else options.absolute(text),
+        help="at the end, write a timeline around the worst gaps, for Perfetto; with -, that goes "
+        "to stdout and all else to stderr",
     )
     parser.add_argument("--json", action="store_true", help="print JSON objects, one on a line")
     parser.add_argument(
@@ -98,6 +101,7 @@ def parser() -> options.Parser:
     parser.add_root()
     cpus = parser.add_mutually_exclusive_group()
     cpus.add_argument("--isolated", metavar="LIST", help="follow these CPUs, not the launcher's")
+    cpus.add_argument("--housekeeping", metavar="LIST", help="follow all CPUs but these")
     parser.add_isolated_from(cpus)
     return parser
 
@@ -113,7 +117,9 @@ def main(args: list[str]) -> int:
     if os.geteuid():
         raise Refusal("watch needs root, for the kernel's tracer", "run it with sudo")
     isolated = options.cpus_of_this_machine("--isolated", given.isolated, Host())
-    if given.trace:
+    if housekeeping := options.cpus_of_this_machine("--housekeeping", given.housekeeping, Host()):
+        isolated = Host().possible - housekeeping
+    if given.trace and given.trace != _STDOUT:
         _check_writable("--trace", given.trace)
     choice = tuple(given.threads), tuple(given.owner)
     selection = Selection(given.launcher, given.root, isolated, given.isolated_from, *choice)
@@ -131,7 +137,8 @@ def main(args: list[str]) -> int:
     spike_ns, is_test = round(given.spike * 1e9), bool(given.max_gap)
     with watching(selection, scope, spike_ns, is_test) as watch, ExitStack() as stack:
         watch.explainer.keeps_timelines = bool(given.trace)
-        out, err, records = Output(1), Output(2), Records(watch)
+        err, records = Output(2), Records(watch)
+        out = err if given.trace == _STDOUT else Output(1)
         publish = _publisher(given, selection, watch, (out, err), stack) if has_metrics else None
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) is not signal.SIG_IGN:
@@ -147,7 +154,9 @@ def main(args: list[str]) -> int:
         trace = timeline.render(watch, records, judged) if given.trace else b""
     for stream in (err, out):
         stream.drain(lambda: bool(stops))
-    if trace:
+    if given.trace == _STDOUT:
+        sys.stdout.buffer.write(trace)
+    elif trace:
         _write("--trace", given.trace, trace)
     if judged:
         return verdict.STATUSES[judged["result"]]
@@ -158,7 +167,7 @@ def _view(
     given: argparse.Namespace, watch: Watch, records: Records, out: Output, err: Output
 ) -> log.Log | table.LiveTable:
     seconds = given.seconds or 0.0
-    if os.isatty(1) and not given.json:
+    if os.isatty(1) and out is not err and not given.json:
         return table.LiveTable(watch, records, out, seconds)
     return log.Log(watch, records, out, err, given.json, seconds)
 

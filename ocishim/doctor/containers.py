@@ -51,7 +51,7 @@ def check(entry: Entry, node: Inventory) -> Iterator[Finding]:
             "It gets no shared CPUs, defaults or deadline.",
             "Give its engine the launcher's path with ocishim configure, and recreate it.",
         )
-    if entry.route.fault and entry.asks_for_a_place:
+    if entry.bypass and entry.asks_for_a_place:
         yield Finding(
             "container-bypasses",
             WARNING,
@@ -101,9 +101,9 @@ def unprotected(entry: Entry, owned: Cpus) -> Finding:
         fix = entry.fix
     elif entry.bad_annotation:
         fix = f"Recreate it, and {entry.bad_annotation.hint}."
-    elif entry.route.fault and entry.facts.request.mode:
+    elif entry.bypass and entry.facts.request.mode:
         fix = f"{_reroute(entry)}."
-    elif entry.route.fault:
+    elif entry.bypass:
         # A pod may have it already: containerd passes on only what the handler lists.
         fix = f"{_reroute(entry)}. If it lacks the annotation {TRANSITION}, add that too."
     elif entry.decision.is_skipped_for(decide.PLAIN):

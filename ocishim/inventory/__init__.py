@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from ..core import argv, quickjson, runtimes
-from ..core.decide import decide
+from .. import cpulist
+from ..core import argv, quickjson, runtimes, spec
+from ..core.decide import OWN_AFFINITY, OWN_WINS, PLAIN, Decision, Skip, decide
 from ..core.facts import Isolation, isolated_by
 from ..core.request import BadAnnotation, Request
 from ..core.runtimes import Runtime
@@ -46,9 +48,10 @@ class Inventory:
     root: str | None = None
     named: Path | None = None  # Stands for all launchers, and serves what no engine monitors.
     isolated_from: tuple[str, ...] | None = None
+    planned: Settings | None = None  # Says which CPUs are isolated while there is no launcher.
     damaged: list[str] = field(default_factory=list, init=False)  # Filled with `installed`.
     unreadable: list[Unreadable] = field(default_factory=list, init=False)  # And with `entries`.
-    _runtimes: dict[Path, Runtime | None] = field(default_factory=dict, init=False)
+    _runtimes: dict[str, Runtime | None] = field(default_factory=dict, init=False)
 
     @cached_property
     def installed(self) -> list[Launcher]:
@@ -68,6 +71,8 @@ class Inventory:
         return list(by_file.values())
 
     def sources(self, launchers: list[Launcher]) -> list[Isolation]:
+        if self.planned and not launchers:
+            return gather.sources(self.host, self.planned)
         if self.isolated_from or not launchers:
             return [self.host.isolation(name) for name in self.isolated_from or DEFAULT_SOURCES]
         return [each for known in launchers for each in gather.sources(self.host, known.settings)]
@@ -81,13 +86,15 @@ class Inventory:
         settings = known.settings
         if self.host.sysroot != settings.sysroot:
             return settings.runtime
-        if known.path not in self._runtimes:
+        return self._identify(settings.runtime_path, settings.runtime)
+
+    def _identify(self, path: str, *known: Runtime) -> Runtime | None:
+        if path not in self._runtimes:
             try:
-                now = binary.identify(settings.runtime_path, [settings.runtime])
+                self._runtimes[path] = binary.identify(path, list(known))
             except (OSError, Refusal):
-                now = None
-            self._runtimes[known.path] = now
-        return self._runtimes[known.path]
+                self._runtimes[path] = None
+        return self._runtimes[path]
 
     @cached_property
     def entries(self) -> list[Entry]:
@@ -157,15 +164,36 @@ class Inventory:
             call, process, container, runtime, settings, request, other_sources=other_sources
         )
         shared = container.sharing().added & facts.destination.cpus
+        decision = decide(facts)
+        is_left_alone = route.fault or decision.is_skipped_for(PLAIN)
+        if own := self._own_affinity(container, route) if is_left_alone else NO_CPUS:
+            decision = Decision(Skip(OWN_AFFINITY, OWN_WINS), own=own)
         return Entry(
             container,
             route,
             facts,
-            decide(facts),
+            decision,
             shared,
             bad_annotation,
             lambda: self.busy_threads,
+            "" if own else route.fault,
         )
+
+    def _own_affinity(self, container: Container, route: Route) -> Cpus:
+        """Return the CPUs to which its runtime pins each exec with no help, if it does."""
+        lists = spec.affinity(container.process())
+        if not lists or not lists[0] or not route.program or route.doubt or self.host.sysroot:
+            return NO_CPUS
+        if route.launcher:
+            runtime = None if route.fault else self.runtime_of(route.launcher)
+        else:
+            runtime = self._identify(str(route.program))
+        # crun takes the field only from an exec's own spec, into which CRI-O copies it.
+        is_passed = container.kind == "runc" or (route.engine and route.engine.name == "crio")
+        with suppress(cpulist.CpuListError):
+            if runtime and runtime.reads_affinity and is_passed:
+                return NO_CPUS.union(*map(cpulist.parse, lists))
+        return NO_CPUS
 
     def _route(self, container: Container) -> Route:
         route = route_of(container)

@@ -31,6 +31,7 @@ class Entry:
     shared: Cpus  # In its cpuset for execs alone.
     bad_annotation: BadAnnotation | None
     busy_threads: Callable[[], list[Task]]  # The node's. They take a tenth of a second to find.
+    bypass: str  # The route's fault, unless the runtime pins the execs by itself.
 
     @property
     def pod(self) -> Pod:
@@ -63,7 +64,7 @@ class Entry:
         return self.rivals_among(self.busy_threads) if self.decided_cpus else []
 
     def rivals_among(self, busy_threads: Callable[[], list[Task]]) -> list[Task]:
-        if self.route.fault or self.facts.request.is_pooled:  # The pool's CPUs are there to share.
+        if self.bypass or self.facts.request.is_pooled:  # The pool's CPUs are there to share.
             return []
         return rivals.of(self.container, self.facts, self.decision, busy_threads())
 
@@ -118,8 +119,8 @@ class Entry:
     @property
     def _obstacle(self) -> str:
         decision, annotations = self.decision, self.container.annotations
-        if self.route.fault:
-            return self.route.fault
+        if self.bypass:
+            return self.bypass
         if self.bad_annotation:
             return self.bad_annotation.problem
         if decision.is_skipped_for(decide.PLAIN):

@@ -3,6 +3,7 @@
 import http.client
 import json
 import ssl
+import time
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 from ..errors import Refusal, printable
 
 _MANIFESTS = "apply this release's manifests"
+_TRIES, _LONGEST_WAIT = 5, 60
 _HINTS = {
     401: "check the node's clock, and that the pod's service account still exists",
     404: "see that the node, the installer's namespace and this release's manifests exist",
@@ -21,9 +23,10 @@ _HINTS = {
 
 
 class ApiError(Refusal):
-    def __init__(self, problem: str, hint: str, status: int = 0) -> None:
+    def __init__(self, problem: str, hint: str, status: int = 0, retry_after: str = "") -> None:
         super().__init__(problem, hint)
         self.status = status
+        self.retry_after = retry_after
 
 
 class Api:
@@ -35,7 +38,20 @@ class Api:
         self.account = account
 
     def call(self, method: str, path: str, body: object = None) -> Any:
-        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        """As client-go does, wait for as long as a busy server asks, and try again."""
+        for _ in range(_TRIES - 1):
+            try:
+                return self._send(method, path, body)
+            except ApiError as error:
+                if not error.retry_after.isdecimal():
+                    raise
+                time.sleep(min(int(error.retry_after), _LONGEST_WAIT))
+        return self._send(method, path, body)
+
+    def _send(self, method: str, path: str, body: object) -> Any:
+        # Only a strategic patch sets one of a pod's conditions, and leaves the others.
+        patch = "strategic-merge-patch" if "/pods/" in path else "merge-patch"
+        kind = f"application/{patch}+json" if method == "PATCH" else "application/json"
         token = (self.account / "token").read_text().strip()
         headers = {"Authorization": f"Bearer {token}", "Content-Type": kind}
         data = None if body is None else json.dumps(body).encode()
@@ -54,7 +70,8 @@ class Api:
             reason = str(json.loads(reason)["message"])
         problem = f"the API server answers {response.status} to {method} {path}"
         hint = _HINTS.get(min(response.status, 500), _MANIFESTS)
-        raise ApiError(f"{problem}: {printable(reason, 600)}", hint, response.status)
+        wait = response.getheader("Retry-After", "")
+        raise ApiError(f"{problem}: {printable(reason, 600)}", hint, response.status, wait)
 
     def attempt(self, method: str, path: str, body: object = None) -> Any:
         """As `call`, but return None if the object is missing, or another writer came first."""

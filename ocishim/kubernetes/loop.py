@@ -13,13 +13,14 @@ from typing import NamedTuple
 
 from .. import __version__
 from ..errors import Refusal
-from .cluster import Cluster
+from .api import ApiError
+from .cluster import POOLS_LEASE, Cluster, Protection
 from .steps import Steps, Waiting
-from .summary import FIELDS, Summary, Unprotected
+from .summary import FIELDS, Summary
 
 STATE_LABEL = "ocishim/state"
 EVENT_SECONDS = 1800  # The API server forgets an Event after an hour.
-READY, REMOVED, NOT_ISOLATED = "Ready", "Removed", "NotIsolated"
+READY, REMOVED, NOT_ISOLATED, OBSERVING = "Ready", "Removed", "NotIsolated", "Observing"
 _CONFLICT, _FAILED, _WAITING = "PoolConflict", "Failed", "WaitingForTurn"
 
 
@@ -29,8 +30,12 @@ class Outcome(NamedTuple):
     public: str = ""  # For the Event, if the message names pods: tenants may read that.
 
     @property
+    def gist(self) -> tuple[str, str]:
+        return self.state, self.public or self.message
+
+    @property
     def is_done(self) -> bool:
-        return self.state in (READY, REMOVED, NOT_ISOLATED)
+        return self.state in (READY, REMOVED, NOT_ISOLATED, OBSERVING)
 
 
 @dataclass
@@ -41,11 +46,13 @@ class Loop:
     steps: Steps
     summary: Summary
     removes_all: bool  # As the pool's values say. A node's label can ask for that too.
+    observes: bool = False  # Then nothing on the node is changed, not even for a removal.
 
     def __post_init__(self) -> None:
         self.daemon_set = f"installer-{self.pool}" if self.pool else "installer"
         self.outcome = Outcome("", "")
-        self._owns = False
+        self._owns = self._has_noted_pools = False
+        self._told: list[Protection] = []  # The pods that have their condition.
         self._announced: dict[object, float] = {}  # When each Event that still holds was made.
 
     @property
@@ -54,7 +61,7 @@ class Loop:
 
     def round(self) -> Outcome:
         last, self.outcome = self.outcome, self._attempt()
-        if self.outcome != last:
+        if self.outcome.gist != last.gist:
             print(f"Ocishim{self.outcome.state}: {self.outcome.message}")
         try:
             self._report()
@@ -73,24 +80,19 @@ class Loop:
             if self._owns and self.outcome.state != REMOVED:
                 message = "its installer has stopped, so this status is no longer kept"
                 status = {"state": "NoInstaller", "message": message, "installer": None}
-                self.cluster.set_status(status)
+                conditions = self.cluster.conditions(
+                    "NoInstaller", Ready="Unknown", Removed="False"
+                )
+                self.cluster.set_status({**status, "conditions": conditions})
 
     def _attempt(self) -> Outcome:
-        path = self.steps.values.launcher
         try:
-            self.cluster.read()
-            if owner := self._claim():
-                both = f"the DaemonSets {owner} and {self.daemon_set} both select this node"
-                return Outcome(_CONFLICT, f"{both}, and the first keeps it; change a nodeSelector")
-            if self.removes:
-                if self.outcome.state != REMOVED:
-                    self.steps.remove()
-                return Outcome(REMOVED, f"{path} is gone, or only calls the runtime")
-            if not self.steps.values.has_isolated_cpus():
-                self.steps.keep_what_is_there()
-                return Outcome(NOT_ISOLATED, "no CPU of this node is isolated, so it is left alone")
-            remark = self.steps.install()
-            return Outcome(READY, f"containerd runs {path}{remark and '; '}{remark}")
+            try:
+                return self._converge()
+            except ApiError:
+                if self._owns and not self.removes:
+                    self.steps.repair()
+                raise
         except Waiting as error:
             return Outcome(error.reason, str(error), error.public)
         except Refusal as error:
@@ -100,6 +102,36 @@ class Loop:
             return Outcome(_FAILED, f"{error}{hint}")
         except Exception as error:  # A pod that only crashes would leave the node's status silent.
             return Outcome(_FAILED, f"{error!r}; this is a fault in ocishim, so report it")
+
+    def _converge(self) -> Outcome:
+        path = self.steps.values.launcher
+        self.cluster.read()
+        if self.pool and not self._has_noted_pools:
+            self.cluster.note_pools()
+            self._has_noted_pools = True
+        if owner := self._claim():
+            both = f"the DaemonSets {owner} and {self.daemon_set} both select this node"
+            return Outcome(_CONFLICT, f"{both}, and the first keeps it; change a nodeSelector")
+        if self.removes:
+            if self.observes and self.steps.has_launcher():
+                raise Refusal("this node has a launcher, and observeOnly keeps it", "unset that")
+            if not self.observes and self.outcome.state != REMOVED:
+                self.steps.remove()
+            return Outcome(REMOVED, f"{path} is gone, or only calls the runtime")
+        if not self.steps.values.has_isolated_cpus():
+            if not self.observes:
+                self.steps.keep_what_is_there()
+            return Outcome(NOT_ISOLATED, "no CPU of this node is isolated, so it is left alone")
+        if self.observes:
+            return Outcome(OBSERVING, "observeOnly is set, so this node is left as it is")
+        if not self.pool and not self.steps.has_launcher() and self.cluster.has_had_pools():
+            problem = "the last pool has gone from the values, so every node would get ocishim"
+            delete = f"kubectl -n {self.cluster.namespace} delete lease {POOLS_LEASE}"
+            raise Waiting("NotInAPool", problem, f"name a pool, or if you want that, run {delete}")
+        remark = self.steps.install()
+        if self.pool:
+            self.cluster.take_new_pods()
+        return Outcome(READY, f"containerd runs {path}{remark and '; '}{remark}")
 
     def _claim(self) -> str:
         """Return the DaemonSet that the node belongs to, if that is another."""
@@ -120,33 +152,46 @@ class Loop:
 
     def _report(self) -> None:
         outcome = self.outcome
-        exposed: list[Unprotected] = []
+        pods: list[Protection] = []
         if self._owns:
-            fields, exposed = self._fields()
-            own = {"installer": self.pod, "version": __version__}
-            fields |= {**own, "state": outcome.state, "message": outcome.message[:1000]}
+            fields, pods = self._fields()
+            is_so = {"Ready": str(outcome.is_done), "Removed": str(outcome.state == REMOVED)}
+            fields |= {"installer": self.pod, "version": __version__}
+            fields |= {"state": outcome.state, "message": outcome.message}
+            fields["conditions"] = self.cluster.conditions(outcome.state, **is_so)
             self.cluster.set_status(fields)
+        exposed = [pod for pod in pods if pod.reason == "Unprotected" and not self.removes]
         now = time.monotonic()
         for key, then in list(self._announced.items()):
-            is_good_news = key == outcome and outcome.is_done  # Only that is told just once.
-            if key not in [outcome, *exposed] or (now - then > EVENT_SECONDS and not is_good_news):
+            is_good_news = key == outcome.gist and outcome.is_done  # Only that is told just once.
+            is_old = now - then > EVENT_SECONDS and not is_good_news
+            if is_old or key not in [outcome.gist, *exposed]:
                 del self._announced[key]
-        if outcome not in self._announced:
-            message = outcome.public or outcome.message
-            self.cluster.announce(f"Ocishim{outcome.state}", message, outcome.is_done)
-            self._announced[outcome] = now
-        for event in exposed:
-            if event not in self._announced:
-                self._announced[event] = now  # Even if it fails, as in a namespace that is going.
-                self.cluster.warn_unprotected(*event)
+        if outcome.gist not in self._announced:
+            self.cluster.announce(f"Ocishim{outcome.state}", outcome.gist[1], outcome.is_done)
+            self._announced[outcome.gist] = now
+        self._told = [pod for pod in self._told if pod in pods]
+        for pod in pods:
+            self._tell(pod, is_exposed=pod in exposed)
 
-    def _fields(self) -> tuple[dict[str, object], list[Unprotected]]:
+    def _tell(self, pod: Protection, is_exposed: bool) -> None:
+        try:
+            if is_exposed and pod not in self._announced:
+                self._announced[pod] = time.monotonic()  # Even if it fails.
+                self.cluster.warn_unprotected(pod)
+            if pod not in self._told:
+                self.cluster.set_condition(pod)
+                self._told.append(pod)
+        except ApiError as error:  # It may be static, or going. The others must still be told.
+            print(f"the pod {pod.namespace}/{pod.pod} was not told: {error}")
+
+    def _fields(self) -> tuple[dict[str, object], list[Protection]]:
         fields: dict[str, object] = dict.fromkeys(FIELDS)
         if self.outcome.state in (REMOVED, NOT_ISOLATED):
             return fields, []
         try:
-            found, exposed = self.summary.read(self.outcome.state)
+            found, pods = self.summary.read(self.outcome.state)
         except Exception as error:  # The state must be told all the same.
-            fields.update(finding="doctor-failed", severity="warning", problem=str(error)[:1000])
+            fields.update(finding="doctor-failed", severity="warning", problem=str(error))
             return fields, []
-        return fields | found, [] if self.removes else exposed
+        return fields | found, pods

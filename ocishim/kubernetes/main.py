@@ -33,7 +33,10 @@ def main(action: str, pod_dir: str, *words: str) -> None:
     cluster = Cluster(api, os.environ["NODE_NAME"], get("POD_NAMESPACE", ""))
     try:
         removes = _choice("ACTION", ["install", "remove"], action) == "remove"
-        values, interval = _values(list(words)), _number("CHECK_SECONDS", 60, 1)
+        observes = _choice("OBSERVE_ONLY", ["false", "true"]) == "true"
+        given = install.parser().parse_args([*DEFAULTS, *words])
+        observed = install.isolation(given) if observes else None
+        values, interval = _values(given, words), _number("CHECK_SECONDS", 60, 1)
         turns = Turns(api, cluster.node, cluster.namespace, _number("RESTARTS_AT_ONCE", 0, 0))
     except Refusal as error:
         print(f"OcishimFailed: {error}")
@@ -41,8 +44,8 @@ def main(action: str, pod_dir: str, *words: str) -> None:
             cluster.announce("OcishimFailed", str(error), is_good=False)
         sys.exit(2)
     steps = Steps(values, cluster, turns)
-    summary = Summary(values.launcher, Location(values.config, values.distribution))
-    loop = Loop(get("POOL", ""), get("POD_NAME", ""), cluster, steps, summary, removes)
+    summary = Summary(values.launcher, Location(values.config, values.distribution), observed)
+    loop = Loop(get("POOL", ""), get("POD_NAME", ""), cluster, steps, summary, removes, observes)
     try:
         # If its Python has gone, the pod starts anew and brings another. A removal deletes that.
         while os.path.exists(sys.executable) or loop.removes:
@@ -56,7 +59,7 @@ def main(action: str, pod_dir: str, *words: str) -> None:
         loop.leave()
 
 
-def _values(words: list[str]) -> Values:
+def _values(given: argparse.Namespace, words: tuple[str, ...]) -> Values:
     def write_launcher(runtime: Path) -> None:
         # The chart's values are the whole of what is wanted, so an option may go.
         args = [*DEFAULTS, "--force", "--runtime", str(runtime), *words]
@@ -66,7 +69,7 @@ def _values(words: list[str]) -> Values:
         if losers:
             print(f"these are now protected less: {named(losers)}")
 
-    given, get = install.parser().parse_args([*DEFAULTS, *words]), os.environ.get
+    get = os.environ.get
     return Values(
         launcher=given.prefix / "bin" / given.name,
         write_launcher=write_launcher,
@@ -76,6 +79,7 @@ def _values(words: list[str]) -> Values:
         default_handler=_choice("DEFAULT_HANDLER", ["false", "true"]) == "true",
         may_restart=_choice("RESTART", ["auto", "manual"]) == "auto",
         pause=_number("RESTART_PAUSE_SECONDS", 0, 0),
+        startup_taint=get("STARTUP_TAINT", ""),
     )
 
 

@@ -27,7 +27,7 @@ from ..launchers import launcher
 from ..node.host import Host
 from ..setup import command, lock, uninstall
 from ..system.rewrite import text_of
-from .cluster import Cluster
+from .cluster import READY_LABEL, Cluster
 from .daemon import Daemon
 from .turns import Turns
 
@@ -58,6 +58,7 @@ class Values:
     default_handler: bool
     may_restart: bool
     pause: float  # Seconds between this node's restart and the next one's.
+    startup_taint: str = ""
 
 
 class Steps:
@@ -65,6 +66,7 @@ class Steps:
         self.values, self.cluster, self.turns = values, cluster, turns
         self._written = b""
         self._restarts: list[float] = []
+        self._holders: list[str] = []
         self._settled: tuple[object, CheckedChange] | None = None
 
     def install(self) -> str:
@@ -78,29 +80,42 @@ class Steps:
         self._keep_launcher(change)
         self._load(change)
         self.cluster.set_label(True)
+        self.cluster.remove_taint(self.values.startup_taint)
         self._end_turn()
         return f"{place.K0S_PROBLEM}. {place.K0S_FIX}" if place.blocking_k0s(change.setup) else ""
 
     def keep_what_is_there(self) -> None:
         """On a node with no isolated CPU, only upgrade a launcher that pods may be using."""
         self.turns.renew()
-        if launcher.is_launcher(self.values.launcher):
+        if self.has_launcher():
             self._keep_launcher(self._plan(self.values.default_handler))
+        if READY_LABEL in self.cluster.labels:  # It may have been reimaged.
+            self.cluster.set_label(self.has_launcher() and bool(self._daemon().pods(HANDLER)))
         self.turns.end()
+
+    def repair(self) -> None:
+        """Keep a launcher that this installer has written. That needs no API server."""
+        if self._written:
+            self._keep_launcher(self._plan(self.values.default_handler))
+
+    def has_launcher(self) -> bool:
+        return launcher.is_launcher(self.values.launcher)
+
+    def has_containerd(self) -> bool:
+        return bool(distributions.find(self.values.distribution, self.values.config).containerd)
 
     def remove(self) -> None:
         self.turns.renew()
-        path = self.values.launcher
-        if not (path.exists() or self.values.has_isolated_cpus()):
-            return  # It was left alone, and need not even have a containerd.
-        setup = self.setup()
-        daemon = Daemon(setup, dump.of_path(setup.containerd, setup.main))
-        if not daemon.pods(HANDLER):
-            self._load(plan.remove(setup, HANDLER))
-        elif path.exists():
-            self._load(self._plan(default=False))
-        # Asked again, because one may have started before the handler went.
-        self.cluster.set_label(bool(pods := daemon.pods(HANDLER)))
+        path, self._written = self.values.launcher, b""
+        pods: list[str] = []
+        if (path.exists() or self.values.has_isolated_cpus()) and self.has_containerd():
+            daemon = self._daemon()
+            if not daemon.pods(HANDLER):
+                self._load(plan.remove(self.setup(), HANDLER))
+            elif path.exists():
+                self._load(self._plan(default=False))
+            pods = daemon.pods(HANDLER)  # One may have started before the handler went.
+        self.cluster.set_label(bool(pods))
         self._end_turn()
         if users := sorted({*pods, *self._protected()}):
             stays, names = f"ocishim stays for {len(users)} pod(s)", named([*map(printable, users)])
@@ -121,12 +136,16 @@ class Steps:
             raise Refusal("this node has no containerd", "don't select it for ocishim")
         return setup
 
+    def _daemon(self) -> Daemon:
+        setup = self.setup()
+        return Daemon(setup, dump.of_path(setup.containerd, setup.main))
+
     def _plan(self, default: bool) -> CheckedChange:
         """Planning starts containerd several times, so it is skipped while no file changes."""
         setup = self.setup()
-        texts = (config.load(setup.main), [*map(text_of, place.sources(setup, HANDLER))])
-        if not self._settled or self._settled[0] != texts or self._settled[1].rewrites:
-            self._settled = texts, plan.add(setup, HANDLER, str(self.values.launcher), default)
+        basis = default, config.load(setup.main), [*map(text_of, place.sources(setup, HANDLER))]
+        if not self._settled or self._settled[0] != basis or self._settled[1].rewrites:
+            self._settled = basis, plan.add(setup, HANDLER, str(self.values.launcher), default)
         return self._settled[1]
 
     @lock.held()
@@ -184,9 +203,14 @@ class Steps:
             raise Refusal(problem, "name the config that it reads in containerdConfig")
 
     def _take_turn(self) -> None:
-        if not self.turns.take():
-            hint = "if that lasts, look for a node that has failed in kubectl get ocishimnodes"
-            raise Waiting("WaitingForTurn", "containerd's restart waits for other nodes'", hint)
+        is_ours = self.turns.take()
+        earlier, self._holders = self._holders, self.turns.holders
+        if not is_ours:
+            hint = "see kubectl get ocishimnodes; a deleted node loses its turn after 15 minutes"
+            # To name each holder in turn would cost every waiting node a write.
+            slow = [printable(node) for node in self._holders if node in earlier]
+            problem = f"containerd's restart waits for that of {named(slow) or 'another node'}"
+            raise Waiting("WaitingForTurn", problem, hint)
         self._restarts = [then for then in self._restarts if then > time.monotonic() - 3600]
         if len(self._restarts) >= RESTARTS_AN_HOUR:
             problem = (
@@ -203,7 +227,7 @@ class Steps:
 
     def _protected(self) -> list[str]:
         """Return the pods whose CPUs the launcher guards, whichever handler they have."""
-        if not launcher.is_launcher(self.values.launcher):
+        if not self.has_launcher():
             return []
         path = self.values.launcher
         node = Inventory(Host(), named=path)

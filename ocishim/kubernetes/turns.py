@@ -18,6 +18,7 @@ class Turns:
         """With no slots, every node may restart at any time."""
         self.api, self.node = api, node
         self.held: Object | None = None
+        self.holders: list[str] = []  # The other nodes that had a turn at the last look.
         self._leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
         self._slots = [f"ocishim-restart-{slot}" for slot in range(slots)]
         self._may_hold = True  # At first, as an earlier pod may have left a turn.
@@ -47,9 +48,11 @@ class Turns:
             "renewTime": now,
         }
         self.held, self._may_hold = None, True  # A write may succeed, and its answer be lost.
+        self.holders = []
         for name in self._slots:
             lease = self.api.attempt("GET", f"{self._leases}/{name}")
-            if _holder(lease) not in if_holder_is:
+            if (holder := _holder(lease)) not in if_holder_is:
+                self.holders.append(holder)
                 continue
             if lease:
                 lease["spec"] = spec
@@ -64,5 +67,8 @@ class Turns:
 
 def _holder(lease: Object | None) -> str:
     renewed = dig(lease, "spec", "renewTime") or "1970-01-01T00:00:00"
-    is_current = time.time() < calendar.timegm(time.strptime(renewed[:19], _TIME)) + LEASE_SECONDS
+    # One that is dated far ahead would never lapse.
+    is_current = (
+        abs(time.time() - calendar.timegm(time.strptime(renewed[:19], _TIME))) < LEASE_SECONDS
+    )
     return str(dig(lease, "spec", "holderIdentity") or "") if is_current else ""

@@ -67,7 +67,7 @@ def verify(
     if facts.load:
         allowed = allowed.union(*(made.mask for made in probes if made.mask in choices))
     verdict = judge(probes, isolated, allowed, expected if decision.eligible else [], loops, own)
-    if entry.route.fault and entry.asks_for_a_place:
+    if entry.bypass and entry.asks_for_a_place:
         verdict.problems.insert(0, f"its engine's execs are not placed: {entry.cause}")
     return verdict
 

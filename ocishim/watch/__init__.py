@@ -126,7 +126,7 @@ class Watch:
             threads, waits = self.threads.settle(now)
             self._name(now, self._windows(threads, before), is_last)
             spikes = self._judge(now, threads, is_last)
-            hung = self.hangs.update(waits, now)
+            hung = self.hangs.update(waits, now, self.containers.owners)
             self.lineage.tidy(now, is_thorough := now > self._scanned + _RESCAN_NS)
             if is_thorough and not is_last:
                 self._rescan()

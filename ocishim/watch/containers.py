@@ -205,7 +205,8 @@ class Containers:
         if entry.facts.load or entry.acts_as == WAITING:
             watched.exec_mask = entry.facts.offer
         watched.asks_for_a_place, watched.is_placed = entry.asks_for_a_place, bool(entry.cpus)
-        watched.entry = entry if entry.asks_for_a_place and not watched.claim.is_pooled else None
+        has_place = entry.asks_for_a_place or entry.decision.own
+        watched.entry = entry if has_place and not watched.claim.is_pooled else None
         watched.stamp = stamp
         return watched
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..node import procfs
 from .causes import Causes
+from .containers import Watched
 from .lineage import Lineage
 from .members import Members
 from .threads import Wait
-from .who import Who
+from .who import Label, Who
 
 
 @dataclass
@@ -21,10 +23,11 @@ class Hang:
 class Hangs:
     def __init__(self, lineage: Lineage, members: Members, causes: Causes) -> None:
         self.count = 0
+        self.last: dict[int, tuple[int, Label]] = {}  # When each CPU had one, and its owner then.
         self.open: dict[tuple[int, int], Hang] = {}  # By thread, and the start of its wait.
         self._lineage, self._members, self._causes = lineage, members, causes
 
-    def update(self, waits: list[Wait], now: int) -> list[Hang]:
+    def update(self, waits: list[Wait], now: int, owners: Mapping[int, Watched]) -> list[Hang]:
         """Take the long waits of a turn, and return the hangs that are new."""
         known, self.open, new = self.open, {}, []
         for wait in waits:
@@ -35,6 +38,8 @@ class Hangs:
                 new += [hang] if hang else []
             if hang:
                 hang.wait = wait
+                owner = owners.get(wait.cpu)
+                self.last[wait.cpu] = now, owner.label if owner else Label()
                 self.open |= {key: hang} if is_open else {}
         self.count += len(new)
         return new

@@ -91,6 +91,20 @@ def _lines(watch: Watch, records: Records, findings: Findings, dropped: int) -> 
         f"cpu {_NAMES}",
         {_labels(owner, f"cpu {_NAMES}"): 1 for owner in records.owners()},
     )
+    # Containers that are in no pod have the same labels, and an unprotected one must show.
+    owners = sorted(records.protections(), key=lambda owner: not owner["is_protected"])
+    yield from _family(
+        "owner_protected",
+        "Whether a container that owns isolated CPUs is protected from its execs.",
+        _NAMES,
+        {_labels(owner, _NAMES): int(owner["is_protected"]) for owner in owners},
+    )
+    yield from _family(
+        "recent_hang",
+        "CPUs that have had a hung task in the last ten minutes, with their owners.",
+        f"cpu {_NAMES}",
+        {_labels(hang, f"cpu {_NAMES}"): 1 for hang in records.recent_hangs(RECENT_NS)},
+    )
     yield from _family(
         "busy_on_shared_cpu",
         "Threads of a container that keep a shared CPU busy.",

@@ -32,7 +32,7 @@ class Records:
         """Return what tells this run from any other."""
         return {
             "start": clock(self._watch.start),
-            "host": os.uname().nodename,
+            "host": os.environ.get("OCISHIM_NODE") or os.uname().nodename,  # Set by the chart.
             "kernel": os.uname().release,
             "cmdline": Host().text("/proc/cmdline"),
             "version": __version__,
@@ -74,6 +74,14 @@ class Records:
     def owners(self) -> list[Record]:
         owners = sorted(self._watch.containers.owners.items())
         return [{"cpu": cpu, **_names(owner.label)} for cpu, owner in owners]
+
+    def recent_hangs(self, ns: int) -> list[Record]:
+        last, since = sorted(self._watch.hangs.last.items()), self._watch.now - ns
+        return [{"cpu": cpu, **_names(label)} for cpu, (then, label) in last if then > since]
+
+    def protections(self) -> list[Record]:
+        owners = dict.fromkeys(owner for _, owner in sorted(self._watch.containers.owners.items()))
+        return [{**_names(owner.label), "is_protected": owner.is_protected} for owner in owners]
 
     def threads(self) -> list[Record]:
         """The one with the longest gap comes first."""

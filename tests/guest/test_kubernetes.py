@@ -1,11 +1,7 @@
 """A node's life on a real cluster with containerd 2. A test is one step of that life.
 
-Each first takes the node through the steps before it, so any selection and order gives the same.
 The pod "definitive" owns CPUs 4-5, and is probed from the first release's install to the removal.
 """
-
-from dataclasses import replace
-from subprocess import TimeoutExpired
 
 import pytest
 
@@ -13,9 +9,9 @@ from ocishim import __version__
 from ocishim.core.request import EXEC_CPUS, MODES
 
 from ..conftest import require
-from ..support import cluster, images, machines, rollout
-from ..support.guest import Guest
-from ..support.parts import CONTAINERDS, KUBERNETES, LONG_PARTS, WORKLOADS
+from ..support import cluster, rollout
+from ..support.parts import WORKLOADS
+from . import life
 from .conftest import PROBES
 
 pytestmark = pytest.mark.long
@@ -30,29 +26,7 @@ def step(function):
 
 @pytest.fixture(scope="module")
 def node(bed, first_release, second_release):
-    """Return a way to call a function in the guest."""
-    require(KUBERNETES)
-    require(CONTAINERDS["2"])
-    require(LONG_PARTS / "debian-base.tar")
-    archives, errors = images.build_all(bed, first_release, second_release), []
-    with (
-        cluster.control_plane(bed.dir / "cluster") as (nic, access),
-        Guest(replace(machines.KUBERNETES, nic=nic), bed) as guest,
-    ):
-
-        def call(function, *args, **options):
-            if errors:  # Each later step would wait in vain.
-                pytest.fail(f"the node is in no known state since {errors[0]}", pytrace=False)
-            try:
-                seconds = 2 * cluster.LOCK_SECONDS + 20 * PROBES
-                return guest.run(function, *args, seconds=seconds, **options)
-            except RuntimeError:
-                errors.append(function.__name__)
-                print(guest.run(cluster.diagnosis))
-                raise
-
-        call(cluster.join, *access, archives)
-        call.guest = guest
+    with life.joined(bed, {"0.1.0": first_release, "0.2.0": second_release}) as call:
         call.first_release, call.second_release = first_release, second_release
         yield call
 
@@ -300,21 +274,6 @@ def an_uninstall_alone_leaves_what_running_pods_need(node):
     assert node(rollout.node_state) == before
 
 
-@pytest.fixture(scope="module")
-def failures():
-    """What each step that has been taken raised, or None."""
-    return {}
-
-
 @pytest.mark.parametrize("wanted", STEPS)
-def test_step(node, failures, wanted):
-    for one in STEPS[len(failures) : STEPS.index(wanted) + 1]:
-        try:
-            one(node)
-            failures[one] = None
-        except (Exception, pytest.fail.Exception) as error:
-            failures[one] = error
-            if isinstance(error, TimeoutExpired):  # Of kubectl or Helm, on this machine.
-                print(node.guest.console_with_stacks())
-    if failures[wanted]:
-        raise failures[wanted]
+def test_step(node, wanted):
+    life.take(node, STEPS, wanted)

@@ -1,60 +1,65 @@
-# For `promtool test rules`. Each alert is silent at first, and then fires. CPU 5 has no owner.
+# For `promtool test rules`. Each alert is silent at first, and then fires.
 rule_files: [../../examples/helm/ocishim/files/alerts.yaml]
 tests:
-  - name: OcishimIntruder
+  - name: OcishimGap # CPU 4 has probes and short gaps all along, and then one long gap.
     interval: 1m
     input_series:
-      - series: 'ocishim_cpu_owner{instance="n1", cpu="4", pod="ran"}'
-        values: 1x40
-      - series: 'ocishim_intrusion_seconds_total{instance="n1", cpu="4", kind="task", source="host"}'
-        values: 0x5 0.001x5
-      - series: 'ocishim_intrusion_seconds_total{instance="n1", cpu="5", kind="task", source="pod"}'
-        values: 0+1x10
-      - series: 'ocishim_intrusion_seconds_total{instance="n1", cpu="4", kind="irq", source="timer"}'
-        values: 0+1x10
+      - series: 'ocishim_cpu_owner{instance="n1", cpu="4", namespace="telco", pod="ran", container="du"}'
+        values: 1x30
+      - series: 'ocishim_intrusion_seconds_total{instance="n1", cpu="4", kind="task", source="exec"}'
+        values: 0+0.1x30
+      - series: 'ocishim_gap_seconds_count{instance="n1", cpu="4", namespace="ocishim", pod="watch", container="watch"}'
+        values: 7+1000x14 15008+1000x15
+      - series: 'ocishim_gap_seconds_bucket{instance="n1", cpu="4", namespace="ocishim", pod="watch", container="watch", le="0.001"}'
+        values: 0+1000x30
+      # The gap on CPU 6 is older than its owner.
+      - series: 'ocishim_cpu_owner{instance="n1", cpu="6", namespace="telco", pod="new", container="du"}'
+        values: _x12 1x18
+      - series: 'ocishim_gap_seconds_count{instance="n1", cpu="6"}'
+        values: 0x9 1x20
+      - series: 'ocishim_gap_seconds_bucket{instance="n1", cpu="6", le="0.001"}'
+        values: 0x30
     alert_rule_test:
-      - alertname: OcishimIntruder
-        eval_time: 5m
-      - alertname: OcishimIntruder
-        eval_time: 7m
+      - alertname: OcishimGap
+        eval_time: 14m
+      - alertname: OcishimGap
+        eval_time: 17m
         exp_alerts:
-          - exp_labels: {severity: warning, instance: n1, cpu: "4", kind: task, source: host}
+          - exp_labels: {severity: warning, instance: n1, namespace: telco, pod: ran, container: du}
             exp_annotations:
-              summary: A task (host) has run on CPU 4 of n1.
-              description: The metric ocishim_recent_intruder_seconds names it.
-  - name: OcishimKernelNoise
+              summary: A thread of telco/ran on n1 was over 1ms late.
+              description: The log of ocishim watch has the cause and the fix.
+      - alertname: OcishimGap
+        eval_time: 27m
+  - name: OcishimWatchGone
     interval: 1m
     input_series:
-      - series: 'ocishim_cpu_owner{instance="n1", cpu="4", pod="ran"}'
-        values: 1x40
-      - series: 'ocishim_intrusion_seconds_total{instance="n1", cpu="4", kind="irq", source="timer"}'
-        values: 0+0.001x20 1+1x20
-      - series: 'ocishim_intrusion_seconds_total{instance="n1", cpu="5", kind="irq", source="timer"}'
-        values: 0+1x40
+      - series: 'ocishim_cpu_owner{instance="n1", cpu="4", namespace="telco", pod="ran", container="du"}'
+        values: 1x19 stale
+      - series: 'ocishim_isolated_cpus{instance="n1"}'
+        values: 4x19 stale
     alert_rule_test:
-      - alertname: OcishimKernelNoise
-        eval_time: 20m
-      - alertname: OcishimKernelNoise
-        eval_time: 38m
+      - alertname: OcishimWatchGone
+        eval_time: 25m
+      - alertname: OcishimWatchGone
+        eval_time: 32m
         exp_alerts:
-          - exp_labels: {severity: warning, instance: n1, cpu: "4"}
+          - exp_labels: {severity: warning, instance: n1, namespace: telco, pod: ran, container: du}
             exp_annotations:
-              summary: The kernel takes over 0.1% of CPU 4 of n1.
-              description: The metric ocishim_recent_intruder_seconds names the function and its sender, and the log of ocishim watch has the fix.
+              summary: No ocishim watch reports for n1, where telco/ran owned CPUs.
+              description: Its gaps go unseen. This ends two hours after the last report.
   - name: OcishimTaskHung
     interval: 1m
     input_series:
-      - series: 'ocishim_hung_tasks{instance="n1"}'
-        values: 0x10
-      - series: 'ocishim_hangs_total{instance="n1"}'
-        values: 0x5 1x5
+      - series: 'ocishim_recent_hang{instance="n1", cpu="4", namespace="telco", pod="ran", container="du"}'
+        values: _x6 1x5
     alert_rule_test:
       - alertname: OcishimTaskHung
         eval_time: 5m
       - alertname: OcishimTaskHung
         eval_time: 7m
         exp_alerts:
-          - exp_labels: {severity: critical, instance: n1}
+          - exp_labels: {severity: critical, instance: n1, namespace: telco, pod: ran, container: du}
             exp_annotations:
               summary: A task has waited over a second for an isolated CPU of n1.
               description: If it is a probe, its pod may be killed. The log of ocishim watch names it.
@@ -78,7 +83,9 @@ tests:
   - name: OcishimContainerUnprotected
     interval: 1m
     input_series:
-      - series: 'ocishim_unprotected_containers{instance="n1"}'
+      - series: 'ocishim_owner_protected{instance="n1", namespace="telco", pod="ran", container="du"}'
+        values: 0x20
+      - series: 'ocishim_owner_protected{instance="n1", namespace="telco", pod="fine", container="du"}'
         values: 1x20
     alert_rule_test:
       - alertname: OcishimContainerUnprotected
@@ -86,10 +93,10 @@ tests:
       - alertname: OcishimContainerUnprotected
         eval_time: 12m
         exp_alerts:
-          - exp_labels: {severity: warning, instance: n1}
+          - exp_labels: {severity: warning, instance: n1, namespace: telco, pod: ran, container: du}
             exp_annotations:
               summary: A container on n1 owns isolated CPUs, and is not protected from its execs.
-              description: Run ocishim list on the node.
+              description: Its pod's condition ocishim/Protected says why, as does ocishim list on the node.
   - name: OcishimNodeBroken
     interval: 1m
     input_series:

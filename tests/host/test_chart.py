@@ -165,3 +165,23 @@ def test_the_operators_resources_are_optional():
     assert "kind: PodMonitor" in text
     rules = text.partition("kind: PrometheusRule")[2].partition("\nspec:\n")[2]
     assert (CHART / "files/alerts.yaml").read_text() in re.sub("(?m)^  ", "", rules)
+
+
+def test_each_limit_on_gaps_is_a_bucket():
+    page = (CHECKOUT / "tests/unit/metrics.txt").read_text()
+    bounds = []
+    for limit in SCHEMA["watch"]["properties"]["gapLimit"]["enum"]:
+        text = render(f"watch.enabled=true,watch.alerts=true,watch.gapLimit={limit}").stdout
+        bounds += re.findall(r'le="(.*?)"', text)
+        assert f"over {limit} late" in text
+    assert [*bounds, "+Inf"] == re.findall(r'le="(.*?)"', page)
+
+
+def test_an_observer_mounts_nothing_of_the_node_writable_and_has_no_class():
+    text = render(
+        "observeOnly=true,install.housekeeping=0,watch.enabled=true,watch.alerts=true"
+    ).stdout
+    assert [
+        word for word in ("DirectoryOrCreate", "kind: RuntimeClass", "--launcher") if word in text
+    ] == []
+    assert text.count('"--housekeeping=0"') == 2 and 'id!="launcher-missing"' in text

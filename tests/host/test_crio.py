@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from ..support.bed import mask_of, ocishim, run
+from ..support.bed import mask_of, ocishim, polling, run
 from ..support.parts import wait_for
 
 ENV = {"CRI_O_EXTERNAL": "1", "PATH": "/usr/sbin:/usr/bin"}
@@ -90,3 +90,25 @@ def test_every_command_asks_conmon_which_runtime_it_calls(bed, is_bare):
     assert row["cpus"] == json.loads(explained)["cpus"] == ([] if is_bare else [1])
     for report in (listed, explained, examined, verified):
         assert (f"runs it with '{box.runtime}'" in report) == is_bare
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize(("runtime", "is_heeded"), [("new-runc", True), ("old-runc", False)])
+def test_a_bare_runtime_that_pins_execs_to_a_free_cpu_protects(bed, runtime, is_heeded):
+    def pinned(config):
+        config["process"]["execCPUAffinity"] = {"initial": "1", "final": "1"}
+
+    def status():
+        report = ocishim("explain", "--json", "--root", box.root, "--isolated=0-1", box.id)
+        return json.loads(report.stdout)["status"]
+
+    box = bed.prepare(runtime, "0-1", edit=pinned)
+    box.launcher = box.runtime
+    try:
+        conmon(box, "init", "-b", box.bundle, "-u", box.id, "--exit-dir", box.bundle)
+        box.call("start", box.id)
+        assert (box.probe(), status()) == (("1", "placed") if is_heeded else ("0-1", "unprotected"))
+        with polling(1, box.cpuset_dir):
+            assert status() == "unprotected"
+    finally:
+        box.remove()

@@ -102,6 +102,21 @@ Steps(values, mock.Mock(), mock.Mock()).remove()"""
     wait_for(lambda: "stopped pods are unknown" in refusal("configure", "containerd", "--undo"))
 
 
+def test_the_installer_undoes_the_default_handler_and_sets_it_again(start):
+    """No file has changed between the second plan and the third, nor the fourth and the fifth."""
+    start(Containerd)
+    ocishim("install")
+    steps = f"""
+import pathlib
+from ocishim.kubernetes.steps import Values, Steps
+steps = Steps(Values(pathlib.Path("{LAUNCHER}"), print, bool, "", None, True, False, 0), None, None)
+for default in (True, True, False, False, True):
+    print(bool((change := steps._plan(default)).rewrites))
+    change.rewrites and change.apply()"""
+    said = run(PYTHON, "-c", steps, cwd=CHECKOUT, text=True).stdout
+    assert said.split() == ["True", "False", "True", "False", "True"]
+
+
 def test_the_path_stays_for_a_handler_that_has_no_container(start):
     containerd = start(Containerd)
     ocishim("install")

@@ -2,6 +2,7 @@
 
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -9,13 +10,14 @@ import pytest
 from ocishim import __version__
 from ocishim.core.request import EXEC_CPUS, TRANSITION
 from ocishim.kubernetes import turns
-from ocishim.kubernetes.api import Api
+from ocishim.kubernetes.api import Api, ApiError
+from ocishim.kubernetes.cluster import Cluster, Protection
 
 from ..conftest import require
-from ..support import cluster
+from ..support import cluster, rollout
 from ..support.cluster import api, eventually, kubectl
 from ..support.configs import SYSTEMD
-from ..support.fleet import STATUSES, Fleet
+from ..support.fleet import STATUSES, Fleet, register
 from ..support.parts import CHART, KUBERNETES
 
 pytestmark = pytest.mark.long
@@ -28,6 +30,7 @@ POOLS = [
     }
     for name, cpu, offer in (("left", 0, "auto"), ("right", 1, 1))
 ]
+ABSENT = "ocishim/state=absent"
 RESOURCES = {"limits": {"cpu": "2", "memory": "1Gi"}}
 
 
@@ -58,6 +61,21 @@ def fleet(bed, chart, tmp_path):
     bed.declare("quiet")
     with closing(Fleet(tmp_path)) as fleet:
         yield fleet
+
+
+@pytest.fixture
+def client_of(chart, tmp_path):
+    """Registers a node, and returns a client with an installer's token for it."""
+    place = {"KUBERNETES_SERVICE_HOST": "127.0.0.1"}
+    place["KUBERNETES_SERVICE_PORT"], names = cluster.server_port(), []
+
+    def client_of(name):
+        names.append(name)
+        node = {"kind": "Node", "name": name, "uid": register(name, {})["metadata"]["uid"]}
+        return Api(cluster.account(tmp_path / name, node), place)
+
+    yield client_of
+    kubectl("delete", "node", *names)
 
 
 def table():
@@ -91,7 +109,7 @@ def test_pools_get_their_own_offers_and_take_turns(fleet, chart):
         assert list(node.path("/opt").iterdir()) == []
         assert "ocishim" not in node.path("/etc/containerd/config.toml").read_text()
         assert "ocishim/ready" not in node.labels()
-    assert kubectl("-n", "ocishim", "get", "leases", "-o", "name").stdout.count("\n") == 1
+    assert kubectl("-n", "ocishim", "get", "leases", "-o", "name").stdout.count("\n") == 2
 
 
 def test_a_node_writes_only_changes_and_only_its_own_status(fleet, chart):
@@ -160,9 +178,14 @@ def test_one_node_or_one_pool_is_taken_out(fleet, chart):
     before = one.path("/etc/containerd/config.toml").read_text()
     chart(pools=POOLS, restart={"atOnce": 0})
     fleet.await_states(x="Ready", y="Ready", z="Ready")
-    one.label("ocishim/state=absent")
+    assert "cordon it first" in kubectl("label", "node", "x", ABSENT, check=False).stderr
+    kubectl("cordon", "x")
+    one.label(ABSENT)
     fleet.await_states(x="Removed")
     chart(pools=[POOLS[0], {**POOLS[1], "state": "absent"}], restart={"atOnce": 0})
+    selector = api(rollout.RUNTIME_CLASS)["scheduling"]["nodeSelector"].items()
+    assert "ocishim/ready" in other.labels() and not selector <= other.labels().items()
+    fleet.until(lambda: selector <= two.labels().items())
     fleet.await_states(x="Removed", y="Ready", z="Removed")
     for node in (one, other):
         assert node.path("/etc/containerd/config.toml").read_text() == before
@@ -192,14 +215,9 @@ def test_a_node_that_fails_keeps_its_turn_and_need_not_stall_an_upgrade(fleet, c
     fleet.await_states(bad="Ready", next="Ready")
 
 
-def test_the_turn_of_a_node_that_has_gone_lapses(chart, tmp_path):
+def test_the_turn_of_a_node_that_has_gone_lapses(chart, client_of):
     chart()
-    place = {
-        "KUBERNETES_SERVICE_HOST": "127.0.0.1",
-        "KUBERNETES_SERVICE_PORT": cluster.server_port(),
-    }
-    client = Api(cluster.account(tmp_path / "account"), place)
-    a, b, c = (turns.Turns(client, name, "ocishim", 2) for name in "abc")
+    a, b, c = (turns.Turns(client_of(name), name, "ocishim", 2) for name in "abc")
     assert [one.take() for one in (a, b, c, a)] == [True, True, False, True]
     long_ago = json.dumps({"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}})
     kubectl("-n", "ocishim", "patch", "lease", "ocishim-restart-0", "-p", long_ago)
@@ -299,6 +317,10 @@ def test_admission(chart):
     ]:
         await_answer(workload("Pod", pod(notes)), not words, words)
 
+    sidecar = pod({f"{TRANSITION}/proxy": "temporary"})
+    await_answer(workload("Deployment", sidecar), True, "unless a webhook adds that")
+    await_answer(workload("Pod", pod({"example.com/isolated-cpu-affinity": "on"})), True, "")
+
     assert apply(workload("Pod", pod(asks)), "--wait=false") == (True, "")
     for note, words in ((f"{EXEC_CPUS}=shared", "may not ask"), (f"{TRANSITION}=no", "bad value")):
         args = ["-n", "tenant", "annotate", "--overwrite", "pod", "trial", note]
@@ -317,6 +339,123 @@ def test_admission(chart):
     kubectl("-n", "tenant", "delete", "pod/trial", "deployment/trial")
 
 
+def test_no_request_gives_a_waiting_pod_the_annotation(chart):
+    chart(admission={"sharedNamespaces": ["default"]})
+    notes, path = {EXEC_CPUS: "shared"}, "/api/v1/namespaces/tenant/pods/trial"
+    await_answer(workload("Pod", pod(notes)), False, "may not ask")
+    assert apply(workload("Pod", pod({}, nodeSelector={"no": "node"})), "--wait=false")[0]
+    listed = [one for one in api("/api/v1")["resources"] if one["name"].startswith("pods")]
+    patchable = [
+        one["name"][4:]
+        for one in listed
+        if {"patch", "update"} <= set(one["verbs"]) and one["kind"] == "Pod"
+    ]
+    assert sorted(patchable) == ["", "/ephemeralcontainers", "/resize", "/status"]
+    for end in patchable:
+        api(path + end, {"metadata": {"annotations": notes}}, "PATCH")
+        changed = api(path)
+        changed["metadata"].setdefault("annotations", {}).update(notes)
+        api(path + end, changed, "PUT")
+    metadata = {"name": "trial", "annotations": notes}
+    binding = {"metadata": metadata, "target": {"kind": "Node", "name": "any"}}
+    for url in (f"{path}/binding", "/api/v1/namespaces/tenant/bindings"):
+        assert "may not ask" in api(url, binding)["message"]
+    assert EXEC_CPUS not in api(path)["metadata"]["annotations"]
+    del metadata["annotations"]
+    assert api(f"{path}/binding", binding)["status"] == "Success"
+    kubectl("-n", "tenant", "delete", "pod", "trial", "--force")
+
+
+def test_a_token_is_refused_each_write_about_another_node(chart, client_of):
+    chart(startupTaint="starting", nodeSelector={"no": "node"})
+    clients = {name: client_of(name) for name in ("own", "other")}
+    pods, leases = {}, Cluster(None, "", "ocishim").leases
+    for name in clients:
+        kubectl("taint", "node", name, "starting:NoSchedule", "kept:NoSchedule")
+        manifest = {**pod({}, nodeName=name, runtimeClassName=None), "metadata": {"name": name}}
+        uid = api("/api/v1/namespaces/tenant/pods", manifest)["metadata"]["uid"]
+        pods[name] = Protection("tenant", name, uid, "Unprotected", "Why.")
+    own, as_other = (Cluster(clients["own"], name, "ocishim") for name in clients)
+    own.read(), as_other.read()
+    assert turns.Turns(clients["other"], "other", "ocishim", 1).take()
+    send, turn = clients["own"].call, f"{leases}/ocishim-restart-0"
+
+    def is_refused(write):
+        try:
+            write()
+        except ApiError as error:
+            return "the ocishim installer may" in error.problem
+
+    def writes(node, pod):
+        return [
+            lambda: node.set_label(True),
+            lambda: node.remove_taint("starting"),
+            lambda: node.claim({"state": "Failed"}),
+            lambda: node.announce("Ready", "", True),
+            lambda: own.set_condition(pod),
+            lambda: own.warn_unprotected(pod),
+        ]
+
+    time.sleep(3)  # For the API server to load the policies.
+    status, done = "/api/v1/namespaces/tenant/pods/own/status", {"type": "Ready", "status": "True"}
+    forbidden = [
+        *writes(as_other, pods["other"]),
+        lambda: own.warn_unprotected(pods["other"]._replace(pod="own")),
+        lambda: own._event(
+            "default", {"kind": "Node", "name": "other", "uid": "other"}, "", "", True
+        ),
+        lambda: own.remove_taint("kept"),
+        lambda: send("PATCH", "/api/v1/nodes/own", {"spec": {"podCIDR": "10.0.0.0/24"}}),
+        lambda: send("PATCH", status, {"status": {"conditions": [done]}}),
+        lambda: send("PATCH", status, {"status": {"phase": "Failed"}}),
+        lambda: send("PATCH", status, {"metadata": {"labels": {"a": "b"}}}),
+        lambda: send("PUT", turn, api(turn) | {"spec": {}}),
+        lambda: send(
+            "POST", leases, {"metadata": {"name": "x"}, "spec": {"holderIdentity": "other"}}
+        ),
+    ]
+    assert [number for number, write in enumerate(forbidden) if not is_refused(write)] == []
+    for write in writes(own, pods["own"]):
+        write()
+    assert [taint["key"] for taint in api("/api/v1/nodes/own")["spec"]["taints"]] == ["kept"]
+    kubectl("-n", "tenant", "wait", "pod/own", "--for=condition=ocishim/Protected=False")
+    kubectl("-n", "tenant", "delete", "pods", "--all", "--force")
+
+
+def test_the_guides_removal_waits_for_every_pool(fleet, chart):
+    fleet.add("quick", left="yes"), (slow := fleet.add("slow", right="yes"))
+    watched = fleet.add("watched", other="yes")
+    third = {"name": "other", "nodeSelector": {"other": "yes"}, "observeOnly": True}
+    pools = [*POOLS, {**third, "install": {"housekeeping": 0}}]
+    chart(pools=pools, restart={"atOnce": 0}, defaultHandler=True)
+    fleet.await_states(quick="Ready", slow="Ready", watched="Observing")
+    kubectl("wait", "ocishimnodes", "--all", "--for=condition=Ready")
+    assert (watched.status()["isolated"][0], [*watched.path("/opt").iterdir()]) == ("1", [])
+    (slow.dir / "broken").touch()
+    with ThreadPoolExecutor() as threads:
+        removal = threads.submit(rollout.follow_the_guide, "Removal")
+        try:
+            fleet.await_states(quick="Removed", slow="Failed", watched="Removed")
+            assert not removal.done()
+        finally:
+            (slow.dir / "broken").unlink()
+            fleet.until(removal.done)
+    assert (removal.result().returncode, api(rollout.RUNTIME_CLASS)["kind"]) == (0, "Status")
+    assert "ocishim" not in slow.path("/etc/containerd/config.toml").read_text()
+
+
+def test_values_that_have_lost_their_last_pool_install_nowhere(fleet, chart):
+    fleet.add("member", left="yes"), (outside := fleet.add("outside"))
+    values = {"install": {"housekeeping": 0}, "updateStrategy": {"type": "OnDelete"}}
+    chart(pools=[{**POOLS[0], "state": "absent"}], **values)
+    fleet.await_states(member="Removed")
+    chart(**values)
+    fleet.await_states(member="NotInAPool", outside="NotInAPool")
+    assert (fleet.restarts(), [*outside.path("/opt").iterdir()]) == ([], [])
+    cluster.shell(outside.status()["message"].partition(", run ")[2])
+    fleet.await_states(member="Ready", outside="Ready")
+
+
 def test_the_limit_on_shared_outlasts_an_uninstall_as_the_offer_does(chart):
     manifest = workload("Pod", pod({TRANSITION: "definitive", EXEC_CPUS: "shared"}))
     chart(admission={"sharedNamespaces": ["default"]})
@@ -324,6 +463,7 @@ def test_the_limit_on_shared_outlasts_an_uninstall_as_the_offer_does(chart):
     cluster.helm("uninstall", "ocishim")
     await_answer(workload("Pod", pod({TRANSITION: "no"})), True, "")
     assert "may not ask" in apply(manifest)[1]
+    assert "may not ask" in apply(workload("Pod", pod({EXEC_CPUS: "\x1fshared"})))[1]
     chart()
     await_answer(manifest, True, "")
 

@@ -3,6 +3,7 @@
 import json
 import ssl
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -23,7 +24,11 @@ class Server(BaseHTTPRequestHandler):
             status, reply = 403, {"message": "the policy says\nno"}
         elif "status" in self.path:
             status, reply = int(self.path[-3:]), {"message": "not now"}
+        elif "busy" in self.path and (left := next(self.server.refusals, 0)):
+            status = 429
         self.send_response(status)
+        if "busy" in self.path:
+            self.send_header("Retry-After", str(left))
         self.end_headers()
         self.wfile.write(json.dumps(reply).encode())
 
@@ -57,6 +62,7 @@ def connect(tmp_path, monkeypatch):
     context.load_cert_chain(tmp_path / "server.crt", tmp_path / "server.key")
     with HTTPServer(("127.0.0.1", 0), Server) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
+        server.refusals = iter([3, 600])
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
 
         def connect(node, host="127.0.0.1"):
@@ -79,6 +85,12 @@ def test_an_old_ca_is_taken_but_the_name_and_the_chain_are_checked(connect, tmp_
 def test_the_servers_reason_is_shown(connect):
     with pytest.raises(Refusal, match=r"the policy says\\nno"):
         connect("forbidden").set_label(True)
+
+
+def test_it_waits_for_as_long_as_a_busy_server_asks(connect, monkeypatch):
+    monkeypatch.setattr(time, "sleep", (sleeps := []).append)
+    connect("busy").check_access()
+    assert sleeps == [3, 60]
 
 
 @pytest.mark.parametrize(

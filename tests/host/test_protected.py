@@ -51,13 +51,17 @@ def test_a_pod_that_polls_on_its_only_cpu(bed, monkeypatch, choice, options, is_
         assert report["status"] == row["status"] == ("unprotected" if fix else "placed")
         assert (fields["protected"], fields["unprotected"]) == ((0, 1) if fix else (1, 0))
         assert ("busy-on-eligible" in box.findings()) == bool(fix)
+        (event,) = events
+        assert event.reason == ("Unprotected" if fix else "Protected")
         if fix:
-            (event,) = events
             for text in (event.message, listed(box), f"{report['reason']} {report['mend']}"):
                 assert f"({loop})" in text and fix in text
         with watching(box) as watch:
             watch.await_value("doctor_findings")
             assert f"\nocishim_unprotected_containers {int(bool(fix))}\n" in watch.metrics()
+            assert watch.metrics().count(
+                f'pod="ran",container="du"}} {int(not fix)}\n'
+            ) == 2 - bool(fix)
 
 
 def test_idle_is_protected_while_it_has_a_free_cpu(bed):

@@ -162,6 +162,20 @@ def test_the_alert_rules():
     run(PROMETHEUS / "promtool", "test", "rules", CHECKOUT / "tests/host/alerts_test.yaml")
 
 
+def test_the_dashboard_has_its_own_colours_and_times_only_values():
+    panels = json.loads((CHECKOUT / "examples/grafana/dashboard.json").read_text())["panels"]
+    defaults = {
+        panel["title"]: (panel["type"], panel["fieldConfig"]["defaults"]) for panel in panels
+    }
+    red_from = {
+        title: [step["value"] for step in own["thresholds"]["steps"] if step["color"] == "red"]
+        for title, (kind, own) in defaults.items()
+        if kind == "stat"
+    }
+    assert red_from.pop("Owned CPUs") == [] and all(steps == [1] for steps in red_from.values())
+    assert {own["unit"] for kind, own in defaults.values() if kind == "table"} == {"none"}
+
+
 @contextmanager
 def prometheus(watch, folder):
     """Yield a function that asks its API, and returns the data; none until it is up."""
@@ -204,12 +218,14 @@ def test_a_real_prometheus_fires_an_alert_and_answers_the_dashboard(bed, tmp_pat
         ask = stack.enter_context(prometheus(watch, tmp_path))
 
         def has_fired():
-            box.mask()
-            time.sleep(0.5)
+            for verb in ("pause", "resume"):
+                box.call(verb, box.id)
+                time.sleep(0.25)
             alerts = (ask("alerts") or {"alerts": []})["alerts"]
-            wanted = {"alertname": "OcishimIntruder", "cpu": "0", "source": "exec"}.items()
+            wanted = {"alertname": "OcishimGap", "namespace": "telco", "pod": "ran"}.items()
             return any(a["state"] == "firing" and wanted <= a["labels"].items() for a in alerts)
 
+        box.mask()
         wait_for(has_fired, 90, "the alert")
         (node,) = ask(f"label/{label}/values", **{"match[]": metric})
         for query in queries:

@@ -61,14 +61,13 @@ def _build(podman, context, name, *options):
     podman("build", "--pull=never", "--isolation=chroot", *options, "-f", file, "-t", name, context)
 
 
-def build_all(bed, first_release, second_release):
+def build_all(bed, releases):
     """Return archives of busybox, and of the installer of each release."""
     with _builder(bed, folder := bed.dir / "images") as podman:
         (folder / "no-stage/python").mkdir(parents=True)
         earlier = ["--build-context", f"python={folder}/no-stage"]  # Their node has a Python.
         for tag, context, options in (
-            ("0.1.0", first_release, earlier),
-            ("0.2.0", second_release, earlier),
+            *((tag, release, earlier) for tag, release in releases.items()),
             (__version__, CHECKOUT, ["--build-arg=DEBIAN_IMAGE=localhost/mirror/debian"]),
         ):
             _build(podman, context, name := f"localhost/ocishim-installer:{tag}", *options)

@@ -66,6 +66,7 @@ class SimulatedNode:
 
     distribution: distributions.Distribution = distributions.CONTAINERD
     has_isolated_cpus: bool = True
+    has_containerd: bool = True
     has_launcher: bool = False
     on_disk: object = None
     loaded: object = None
@@ -74,7 +75,7 @@ class SimulatedNode:
     reads_config: bool = True
     restarts: int = 0
     pods: list = field(default_factory=list)
-    unprotected: list = field(default_factory=list)
+    protections: list = field(default_factory=list)
 
     def restart(self):
         if not self.can_restart:
@@ -114,6 +115,15 @@ class _Steps(Steps):
     def setup(self):
         return self.node.setup()
 
+    def has_launcher(self):
+        return self.node.has_launcher
+
+    def has_containerd(self):
+        return self.node.has_containerd
+
+    def _protected(self):
+        return []
+
     def _plan(self, default):
         return self.node.change(default)
 
@@ -135,11 +145,13 @@ def simulating():
     )
 
 
-def installer(api, name, node, *, pool="", slots=1, removes=False, launcher=NOWHERE, **values):
+def installer(
+    api, name, node, *, pool="", slots=1, removes=False, observes=False, launcher=NOWHERE, **values
+):
     usual = {"default_handler": False, "may_restart": True, "pause": 0}
     values = Values(launcher, print, lambda: node.has_isolated_cpus, "", None, **usual | values)
     cluster = Cluster(api, name, "ocishim")
     own_steps = _Steps(values, cluster, Turns(api, name, "ocishim", slots))
     own_steps.node = node
-    summary = SimpleNamespace(read=lambda _: ({"isolated": "4-63"}, node.unprotected))
-    return Loop(pool, f"installer-of-{name}", cluster, own_steps, summary, removes)
+    summary = SimpleNamespace(read=lambda _: ({"isolated": "4-63"}, node.protections))
+    return Loop(pool, f"installer-of-{name}", cluster, own_steps, summary, removes, observes)

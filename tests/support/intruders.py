@@ -51,6 +51,7 @@ def every_kind(bed):
             # Its cpuset's first CPU is busy, and nothing makes the loop there yield.
             with _started(*pool.argv("exec", pool.id, "taskset", "-c", "3", "true")):
                 watch.await_value("hung_tasks")
+                watch.await_value('recent_hang{cpu="3",namespace="telco",pod="ran",container="du"}')
         run(BUSYBOX, "taskset", "-c", "5", "/usr/bin/basename", "x")
         _probe(pool, "taskset", "-c", "2", "uname")
         _probe(first, "id")

@@ -8,6 +8,7 @@ import os
 import re
 import signal
 import time
+import zlib
 from base64 import b64decode
 from contextlib import ExitStack, suppress
 from functools import cache
@@ -46,6 +47,7 @@ CONFIG_DIR = Path("/etc/containerd")
 PODS = "/api/v1/namespaces/default/pods"
 RUNTIME_CLASS = "/apis/node.k8s.io/v1/runtimeclasses/ocishim"
 INSTALLER = "/apis/apps/v1/namespaces/ocishim/daemonsets/installer"
+_EXAMPLE_POD = Path("/run/pod.json")
 _LOOPS = ExitStack()
 
 
@@ -148,6 +150,32 @@ def troubleshoot(pod):
     return {check: results[command].stdout for check, command in rows}
 
 
+def follow_the_guide(title, folder=CHECKOUT, **variables):
+    """Run the last commands of a section."""
+    page = (CHECKOUT / "docs/kubernetes.md").read_text()
+    section = page.partition(f"## {title}\n")[2].partition("\n## ")[0]
+    commands = re.findall(r"(?ms)^```sh$(.*?)^```", section)[-1]
+    return shell(f'cd "$FOLDER"{commands}', FOLDER=str(folder), **variables)
+
+
+def await_protection(pod):
+    """Return its condition, as the guide's command shows it."""
+
+    def ask():
+        return follow_the_guide("See that it works", NS="default", POD=pod).stdout
+
+    return json.loads(eventually(ask, f"the condition of {pod}"))
+
+
+def own_files():
+    """Return all that an installer might change."""
+    paths = (path for top in ("/etc", "/opt", "/usr/local/bin") for path in Path(top).rglob("*"))
+    return {
+        str(path): path.is_file() and not path.is_symlink() and zlib.crc32(path.read_bytes())
+        for path in paths
+    }
+
+
 def start_loop(cpus):
     _LOOPS.enter_context(spinning(cpus, starve=False))
 
@@ -206,16 +234,17 @@ def patch_node_as_installer(patch):
     return api(NODE, patch, "PATCH", token).get("message")
 
 
-@cache
-def _example_pod():
-    """It is first asked for while that pod exists."""
-    notes = api(f"{PODS}/realtime")["metadata"]["annotations"]
-    return notes["kubectl.kubernetes.io/last-applied-configuration"]
+def example_pod():
+    return kubectl("create", "--dry-run=client", "-ojson", "-f", EXAMPLES / "pod.yaml").stdout
+
+
+def keep_example_pod(text):
+    _EXAMPLE_POD.write_text(text)
 
 
 def create_pod(name, mode, *, cpus="2", runtime_class=True, notes=(), period=8, edit=None):
     """Create the example pod once more, with a probe that keeps a list of its masks."""
-    spec = json.loads(_example_pod())
+    spec = json.loads(_EXAMPLE_POD.read_text())
     spec["metadata"] = {"name": name, "annotations": {**annotations(mode), **dict(notes)}}
     (container,) = spec["spec"]["containers"]
     container["resources"]["limits"]["cpu"] = cpus
@@ -342,6 +371,16 @@ def probes_of_a_busy_pod(name, count):
 def burst(spec):
     """An `edit` that makes a pod Burstable."""
     spec["containers"][0]["resources"]["requests"] = {"cpu": "100m"}
+
+
+def wakes(spec):
+    """An `edit` that makes a pod sleep and wake."""
+    loop = "mkfifo /tmp/never; while :; do read -t 0.5 <>/tmp/never; done"
+    spec["containers"][0]["command"] = ["sh", "-c", loop]
+
+
+def runtime_of(id):
+    return Path("/run/containerd/io.containerd.runtime.v2.task/k8s.io", id, "runtime").read_text()
 
 
 def life_of_testpmd(name, choice, *, probes):

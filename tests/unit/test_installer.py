@@ -8,11 +8,12 @@ from ocishim import __version__
 from ocishim.engines.containerd.distributions import K0S
 from ocishim.kubernetes import loop, steps
 from ocishim.kubernetes.api import ApiError
-from ocishim.kubernetes.summary import Unprotected
+from ocishim.kubernetes.cluster import Protection
 
 from ..support.installer import NOWHERE, MemoryApi, SimulatedNode, installer, simulating
 
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/ocishim/leases/ocishim-restart-0"
+PODS = {"gone": "Protected", "ran": "Unprotected", "fine": "Protected"}
 DAEMON_SETS = "/apis/apps/v1/namespaces/ocishim/daemonsets"
 
 
@@ -35,6 +36,9 @@ class Fleet(MemoryApi):
 
     def status(self, name):
         return self.objects[f"/apis/ocishim.internal/v1/ocishimnodes/{name}"]["status"]
+
+    def conditions(self, name):
+        return {one["type"]: one["status"] for one in self.status(name)["conditions"]}
 
     def events(self):
         return [(event["type"], event["reason"]) for event in self.below("events")]
@@ -64,7 +68,9 @@ def test_a_node_becomes_ready_and_then_only_reads(fleet):
     a = fleet.add("a", pool="radio", default_handler=True)
     assert states(a) == ["Ready"]
     assert a.node == SimulatedNode(has_launcher=True, on_disk=True, loaded=True, restarts=1)
-    assert fleet.status("a") == {
+    assert fleet.conditions("a") == {"Ready": "True", "Removed": "False"}
+    assert fleet.status("a") | {"conditions": None} == {
+        "conditions": None,
         "daemonSet": "installer-radio",
         "pool": "radio",
         "installer": "installer-of-a",
@@ -77,10 +83,11 @@ def test_a_node_becomes_ready_and_then_only_reads(fleet):
     fleet.requests.clear()
     a.pause(2 * loop.EVENT_SECONDS)
     assert states(a) == ["Ready"]
-    assert [method for method, _ in fleet.requests] == ["GET", "GET"]
+    assert [method for method, _ in fleet.requests] == ["GET"] * 3
     assert (fleet.events(), a.node.restarts) == ([("Normal", "OcishimReady")], 1)
     a.leave()
     assert (fleet.status("a")["state"], "installer" in fleet.status("a")) == ("NoInstaller", False)
+    assert fleet.conditions("a") == {"Ready": "Unknown", "Removed": "False"}
 
 
 def test_a_node_with_no_isolated_cpu_is_left_alone(fleet):
@@ -103,9 +110,16 @@ def test_the_turn_of_a_node_that_has_gone_lapses(fleet):
     gone, next_one = fleet.add("gone", SimulatedNode(can_restart=False)), fleet.add("next")
     assert states(gone) == ["Failed"]
     time.sleep(890)
-    assert states(next_one) == ["WaitingForTurn"]
+    assert "waits for that of another node;" in next_one.round().message
+    assert "waits for that of gone;" in next_one.round().message
     time.sleep(20)
     assert states(next_one) == ["Ready"]
+
+
+def test_a_turn_that_is_dated_far_ahead_holds_no_one_up(fleet):
+    states(fleet.add("liar", SimulatedNode(can_restart=False)))
+    fleet.objects[LEASE]["spec"]["renewTime"] = "2099-01-01T00:00:00.000000Z"
+    assert states(fleet.add("next")) == ["Ready"]
 
 
 @pytest.mark.parametrize(("slots", "restarting"), [(0, 3), (1, 1), (2, 2)])
@@ -206,11 +220,19 @@ def test_a_node_that_two_pools_select_stays_with_the_first(fleet):
 
 
 def test_an_unprotected_pod_is_told_every_half_hour(fleet):
-    a = fleet.add("a", SimulatedNode(unprotected=[Unprotected("telco", "ran", "uid", "Why.")]))
+    pods = [Protection("telco", name, "uid", why, "Why.") for name, why in PODS.items()]
+    for name in ("ran", "fine"):
+        fleet.call(
+            "POST", f"/api/v1/namespaces/telco/pods/{name}", {"metadata": {"name": "status"}}
+        )
+    a = fleet.add("a", SimulatedNode(protections=pods))
     for _ in range(4):
         a.round()
         a.pause(1000)
     assert fleet.events() == [("Normal", "OcishimReady"), *[("Warning", "OcishimUnprotected")] * 2]
+    found = [pod["status"]["conditions"][0]["status"] for pod in fleet.below("pods")]
+    patches = [path for method, path in fleet.requests if method == "PATCH" and "/ran/" in path]
+    assert (found, len(patches)) == (["False", "True"], 1)
     assert fleet.below("telco/events")[0]["involvedObject"] == {
         "apiVersion": "v1",
         "kind": "Pod",
@@ -228,3 +250,60 @@ def test_nothing_is_changed_by_an_installer_that_may_not_label_its_node(fleet):
     a, fleet.before = fleet.add("a"), forbid
     assert (states(a), a.node) == (["Failed"], SimulatedNode())
     assert fleet.events() == [("Warning", "OcishimFailed")]
+
+
+@pytest.mark.parametrize(
+    ("removes", "has_launcher", "state"),
+    [(False, False, "Observing"), (True, False, "Removed"), (True, True, "Failed")],
+)
+def test_an_observer_changes_nothing(fleet, removes, has_launcher, state):
+    a = fleet.add("a", SimulatedNode(has_launcher=has_launcher), observes=True, removes=removes)
+    assert (states(a), a.node) == ([state], SimulatedNode(has_launcher=has_launcher))
+    assert [
+        path for method, path in fleet.requests if method == "PATCH" and "/nodes/" in path
+    ] == []
+    steps.uninstall.retire.assert_not_called()
+
+
+def test_the_taint_goes_only_when_the_handler_works_and_takes_no_other_along(fleet):
+    a = fleet.add("a", SimulatedNode(can_restart=False), startup_taint="starting")
+    node = fleet.objects["/api/v1/nodes/a"]
+    node["spec"] = {"taints": [{"key": "starting"}, {"key": "other"}]}
+    assert (states(a), len(fleet.objects["/api/v1/nodes/a"]["spec"]["taints"])) == (["Failed"], 2)
+    a.node.can_restart = True
+    assert states(a) == ["Ready"]
+    assert fleet.objects["/api/v1/nodes/a"]["spec"] == {"taints": [{"key": "other"}]}
+
+
+@pytest.mark.parametrize(("pods", "has_launcher"), [([], False), ([], True), (["a/b"], True)])
+def test_a_node_that_has_lost_its_isolation_keeps_the_label_only_for_its_pods(
+    fleet, pods, has_launcher
+):
+    states(fleet.add("a"))
+    node = SimulatedNode(has_isolated_cpus=False, has_launcher=has_launcher, pods=pods)
+    assert (states(fleet.add("a", node)), fleet.is_ready("a")) == (["NotIsolated"], bool(pods))
+
+
+def test_a_node_with_no_containerd_is_removed(fleet):
+    a = fleet.add("a", SimulatedNode(has_containerd=False), removes=True)
+    a.node.setup = None
+    assert (states(a), fleet.conditions("a")["Removed"]) == (["Removed"], "True")
+
+
+@pytest.mark.parametrize("removes", [False, True])
+def test_the_launcher_is_repaired_while_the_api_server_is_away(fleet, removes):
+    def fail(*_):
+        raise ApiError("no answer", "wait")
+
+    states(a := fleet.add("a"))
+    fleet.label("a", {loop.STATE_LABEL: "absent" if removes else None})
+    states(a)
+    a.node.has_launcher, fleet.before = False, fail
+    assert (states(a), a.node.has_launcher) == (["Failed"], not removes)
+
+
+def test_a_long_fix_is_cut_before_its_command(fleet):
+    states(a := fleet.add("a"))
+    a.cluster.set_status({"fix": f"Run `a`, then `rm -r /{'x' * 1000}`.", "problem": "y" * 1001})
+    assert fleet.status("a")["fix"] == "Run `a`, then ..."
+    assert fleet.status("a")["problem"] == "y" * 997 + "..."

@@ -85,3 +85,11 @@ def test_only_a_client_with_the_token_is_served(tmp_path):
         assert answer("secret", "other") == 404
         file.write_text("")
         assert [answer("secret"), answer(" ")] == [401, 401]
+
+
+def test_the_timeline_can_take_stdout():
+    command = [sys.executable, "-Bm", "tests.support.made_up_watch", "30000", "watch"]
+    options = ["--isolated=1", "--seconds=100ms", "--max-gap=20us", "--trace", "-"]
+    ended = run(*command, *options, cwd=CHECKOUT, check=False, text=True)
+    assert (ended.returncode, "verdict result=fail" in ended.stderr) == (1, True)
+    assert json.loads(ended.stdout)["traceEvents"]

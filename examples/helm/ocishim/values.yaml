@@ -6,6 +6,12 @@ enabled: true
 # With "absent", each node loses ocishim as soon as no pod needs it there.
 state: present
 
+# Change nothing on the nodes, and only report. Set watch.enabled too.
+observeOnly: false
+
+# The key of a taint with which your nodes join. Each loses it once its handler works.
+startupTaint: ""
+
 image:
   repository: localhost/ocishim-installer # Where you pushed the image.
   tag: "" # The chart's version by default.
@@ -18,7 +24,7 @@ namespace: ocishim
 createNamespace: true
 
 # Groups of nodes that differ. Each has a `name`, a `nodeSelector`, and its own values for any of
-# state, image, the pods' settings below, distribution, containerdConfig, defaultHandler,
+# state, observeOnly, image, the pods' settings below, distribution, containerdConfig, defaultHandler,
 # commandFolder, install, restart and checkSeconds. With pools, only their nodes get ocishim.
 pools: []
 # - name: radio
@@ -96,4 +102,5 @@ watch:
   # These two need the Prometheus Operator. Give them the labels that it selects.
   podMonitor: false
   alerts: false
+  gapLimit: 1ms # A longer gap raises an alert: 10us, 20us, 50us, 100us, 1ms, 10ms or 100ms.
   labels: {}

@@ -1,27 +1,21 @@
 groups:
   - name: ocishim
     rules:
-      - alert: OcishimIntruder
+      # Each has the namespace and pod of its victim, or none. A bare series has the scraper's.
+      - alert: OcishimGap
+        # The owner is joined first, so that a pod inherits no gaps from the one before it.
         expr: >-
-          increase(ocishim_intrusion_seconds_total{kind="task", source!="unknown"}[5m]) > 0
-          and on (instance, cpu) ocishim_cpu_owner
+          sum by (instance, namespace, pod, container) (increase((
+          (ocishim_gap_seconds_count - ignoring (le) ocishim_gap_seconds_bucket{le="0.001"})
+          * on (instance, cpu) group_left (namespace, pod, container) ocishim_cpu_owner
+          )[10m:15s])) > 0
         labels:
           severity: warning
         annotations:
-          summary: "A task ({{ $labels.source }}) has run on CPU {{ $labels.cpu }} of {{ $labels.instance }}."
-          description: The metric ocishim_recent_intruder_seconds names it.
-      - alert: OcishimKernelNoise
-        expr: >-
-          sum by (instance, cpu) (rate(ocishim_intrusion_seconds_total{kind!="task"}[5m])) > 0.001
-          and on (instance, cpu) ocishim_cpu_owner
-        for: 10m
-        labels:
-          severity: warning
-        annotations:
-          summary: "The kernel takes over 0.1% of CPU {{ $labels.cpu }} of {{ $labels.instance }}."
-          description: The metric ocishim_recent_intruder_seconds names the function and its sender, and the log of ocishim watch has the fix.
+          summary: "A thread of {{ $labels.namespace }}/{{ $labels.pod }} on {{ $labels.instance }} was over 1ms late."
+          description: The log of ocishim watch has the cause and the fix.
       - alert: OcishimTaskHung
-        expr: ocishim_hung_tasks > 0 or increase(ocishim_hangs_total[5m]) > 0
+        expr: max by (instance, namespace, pod, container) (ocishim_recent_hang) > 0
         labels:
           severity: critical
         annotations:
@@ -35,24 +29,24 @@ groups:
           summary: "{{ $labels.name }} in {{ $labels.namespace }}/{{ $labels.pod }} keeps the shared CPU {{ $labels.cpu }} of {{ $labels.instance }} busy."
           description: That is a housekeeping CPU. The log of ocishim watch has the fix, as has ocishim doctor.
       - alert: OcishimExecsNotPlaced
-        expr: increase(ocishim_execs_total{result!="placed"}[10m]) > 0
+        expr: sum by (instance, result) (increase(ocishim_execs_total{result!="placed"}[10m])) > 0
         labels:
           severity: warning
         annotations:
           summary: "Execs on {{ $labels.instance }} have the result {{ $labels.result }}."
           description: Run ocishim doctor on the node.
       - alert: OcishimContainerUnprotected
-        expr: ocishim_unprotected_containers > 0
+        expr: min by (instance, namespace, pod, container) (ocishim_owner_protected) == 0
         for: 10m
         labels:
           severity: warning
         annotations:
           summary: "A container on {{ $labels.instance }} owns isolated CPUs, and is not protected from its execs."
-          description: Run ocishim list on the node.
+          description: Its pod's condition ocishim/Protected says why, as does ocishim list on the node.
       - alert: OcishimNodeBroken
         # A node that isolates no CPU, and does not try to, has nothing to protect.
         expr: >-
-          ocishim_doctor_findings{severity="error"} > 0 and on (instance)
+          max by (instance, id) (ocishim_doctor_findings{severity="error"}) > 0 and on (instance)
           (ocishim_isolated_cpus > 0 or ocishim_doctor_findings{id="nohz-full-rejected"})
         for: 15m
         labels:
@@ -61,10 +55,22 @@ groups:
           summary: "ocishim doctor finds {{ $labels.id }} on {{ $labels.instance }}."
           description: Run ocishim doctor on the node.
       - alert: OcishimWatchBlind
-        expr: rate(ocishim_trace_events_lost_total[5m]) > 0 or up{job="ocishim-watch"} == 0
+        expr: >-
+          group by (instance) (rate(ocishim_trace_events_lost_total[5m]) > 0 or up{job="ocishim-watch"} == 0)
         for: 10m
         labels:
           severity: warning
         annotations:
           summary: "ocishim watch on {{ $labels.instance }} is down or loses events."
           description: Intruders on that node may go unseen.
+      - alert: OcishimWatchGone
+        # A pod that has been deleted is no target, and so is not down either.
+        expr: >-
+          max by (instance, namespace, pod, container) (max_over_time(ocishim_cpu_owner[2h]))
+          unless on (instance) ocishim_isolated_cpus
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "No ocishim watch reports for {{ $labels.instance }}, where {{ $labels.namespace }}/{{ $labels.pod }} owned CPUs."
+          description: Its gaps go unseen. This ends two hours after the last report.

@@ -1,11 +1,12 @@
 {{/*
 The values, as YAML. `helm upgrade --reuse-values` takes an older chart's defaults in place of this
-one's, so those that 0.2.0 lacked are repeated here.
+one's, so those that earlier releases lacked are repeated here.
 */}}
 {{- define "ocishim.values" -}}
 {{- $resources := dict "requests" (dict "cpu" "10m" "memory" "48Mi") "limits" (dict "memory" "512Mi") }}
 {{- $defaults := dict "enabled" true "createNamespace" true "pools" list "resources" $resources
-  "admission" (dict "mode" "deny") "watch" (dict "authentication" true "resources" (deepCopy $resources)) }}
+  "observeOnly" false "startupTaint" ""
+  "admission" (dict "mode" "deny") "watch" (dict "authentication" true "gapLimit" "1ms" "resources" (deepCopy $resources)) }}
 {{- toYaml (mergeOverwrite $defaults (deepCopy .Values)) }}
 {{- end }}
 
@@ -20,9 +21,17 @@ one's, so those that 0.2.0 lacked are repeated here.
 {{- if eq $values.state "absent" }}{{ $_ := set $pool "state" "absent" }}{{ end }}
 {{- $_ := set $pool "suffix" (empty .name | ternary "" (print "-" .name)) }}
 {{- $_ = set $pool.image "tag" ($pool.image.tag | default $.Chart.AppVersion) }}
+{{- with $pool.startupTaint }}
+{{- $_ = set $pool "tolerations" (append ($pool.tolerations | default list) (dict "key" . "operator" "Exists")) }}
+{{- end }}
 {{- $pools = append $pools $pool }}
 {{- end }}
 {{- toYaml $pools }}
+{{- end }}
+
+{{/* Empty if all pools are only observed. */}}
+{{- define "ocishim.installs" -}}
+{{- range include "ocishim.pools" . | fromYamlArray }}{{ if not .observeOnly }}yes{{ end }}{{ end }}
 {{- end }}
 
 {{/* A CPU list's numbers, as a YAML list. A part with N or a stride depends on the node. */}}

@@ -13,13 +13,14 @@ spec:
   matchConditions:
     - name: limited
       expression: {{ empty $limit | ternary "false" (printf "!(request.namespace in %s)" (toJson $limit)) | quote }}
-  {{- include "ocishim.podPolicy" . | nindent 2 }}
+  {{- include "ocishim.podPolicy" (dict "everyWay" true) | nindent 2 }}
   validations:
-    - expression: "!variables.keys.exists(k, variables.values[k].trim().lowerAscii() in ['shared', 'auto'])"
+    # Anywhere in the value, as a launcher takes more characters for white space than trim() does.
+    - expression: "!variables.keys.exists(k, k.startsWith(variables.choice) && variables.values[k].matches('(?i)shared|auto'))"
       message: this namespace may not ask for shared CPUs, as shared and auto do; use idle, or ask the cluster's operator
 ---
 {{ include "ocishim.binding" $shared }}
-{{- if and $values.admission.enabled (eq $values.state "present") }}
+{{- if and $values.admission.enabled (eq $values.state "present") (include "ocishim.installs" .) }}
 {{- $hasHandler := false }}
 {{- $hasTransition := false }}
 {{- range include "ocishim.pools" . | fromYamlArray }}
@@ -33,15 +34,16 @@ kind: ValidatingAdmissionPolicy
 metadata:
   {{- include "ocishim.metadata" (dict "name" "ocishim-annotations") | nindent 2 }}
 spec:
-  {{- include "ocishim.podPolicy" . | nindent 2 }}
+  {{- include "ocishim.podPolicy" dict | nindent 2 }}
     - name: ends
       expression: >-
         [''] + variables.spec.containers.map(c, '/' + c.name) +
         variables.spec.?initContainers.orValue([]).map(c, '/' + c.name)
-    - name: badKeys
+    - name: badKeys # A template may name a container that a webhook adds to its pods.
       expression: >-
-        variables.keys.filter(k,
-          !variables.ends.exists(e, k == variables.transition + e || k == variables.choice + e))
+        variables.keys.filter(k, ![variables.transition, variables.choice].exists(start,
+          variables.ends.exists(e, k == start + e) ||
+          request.kind.kind != 'Pod' && k.startsWith(start + '/')))
     - name: badValues
       expression: >-
         variables.keys.filter(k, !(variables.values[k].trim().lowerAscii() in (
@@ -66,7 +68,7 @@ kind: ValidatingAdmissionPolicy
 metadata:
   {{- include "ocishim.metadata" (dict "name" "ocishim-advice") | nindent 2 }}
 spec:
-  {{- include "ocishim.podPolicy" . | nindent 2 }}
+  {{- include "ocishim.podPolicy" dict | nindent 2 }}
     - name: containers
       expression: variables.spec.containers + variables.spec.?initContainers.orValue([])
     - name: asking # The containers that have a transition.
@@ -101,10 +103,37 @@ spec:
           quantity(string(c.?resources.?limits.?cpu.orValue('1'))).isInteger())
       message: this pod asks for a transition, but gets no CPUs of its own; give its container a whole number of CPUs
     - expression: >-
+        request.kind.kind == 'Pod' || variables.keys.all(k,
+          !k.contains('/') || variables.containers.exists(c, k.endsWith('/' + c.name)))
+      message: an annotation of ocishim's names a container that this template lacks; its pods are rejected unless a webhook adds that
+    - expression: >-
         request.kind.kind == 'Pod' || variables.transition in variables.values ||
         !(variables.transition in object.metadata.?annotations.orValue({}))
       message: ocishim's annotations have no effect here; put them in the metadata of the pod's template
 ---
 {{ include "ocishim.binding" (dict "name" "ocishim-advice" "action" "Warn") }}
+---
+# A node keeps the label that the RuntimeClass selects while a pod needs it, so only a cordon keeps
+# new ones away.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "ocishim.metadata" (dict "name" "ocishim-leaving") | nindent 2 }}
+spec:
+  matchConstraints:
+    objectSelector:
+      matchLabels: {ocishim/state: absent, ocishim/ready: "true"}
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [nodes]
+        operations: [UPDATE]
+  validations:
+    - expression: >-
+        object.spec.?unschedulable.orValue(false) ||
+        oldObject.metadata.?labels[?'ocishim/state'].orValue('') == 'absent'
+      message: this node would still take new pods that need ocishim; drain or cordon it first
+---
+{{ include "ocishim.binding" (dict "name" "ocishim-leaving" "action" $action) }}
 {{- end }}
 {{- end }}

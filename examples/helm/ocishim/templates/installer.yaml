@@ -1,10 +1,10 @@
 {{- if (include "ocishim.values" . | fromYaml).enabled }}
 {{- include "ocishim.check" . }}
 {{- range include "ocishim.pools" . | fromYamlArray }}
-{{- $writable := include "ocishim.writable" . | fromJson }}
+{{- $writable := .observeOnly | ternary dict (include "ocishim.writable" . | fromJson) }}
 {{- $strategy := .updateStrategy }}
 {{- /* A node may wait for its pods or its operator, and must not hold up the others. */}}
-{{- if and (not $strategy) (or (eq .state "absent") (eq .restart.policy "manual")) }}
+{{- if and (not $strategy) (or .observeOnly (eq .state "absent") (eq .restart.policy "manual")) }}
 {{- $strategy = dict "rollingUpdate" (dict "maxUnavailable" "100%") }}
 {{- end }}
 ---
@@ -26,6 +26,8 @@
               "RESTARTS_AT_ONCE" .restart.atOnce
               "RESTART_PAUSE_SECONDS" .restart.pauseSeconds
               "POOL" .name
+              "OBSERVE_ONLY" .observeOnly
+              "STARTUP_TAINT" .startupTaint
               "NODE_COMMAND" (printf "%s/lib/ocishim/%s/ocishim" .install.prefix .install.name)
               "CHECK_SECONDS" .checkSeconds }}
             - name: {{ $name }}

@@ -1,4 +1,4 @@
-{{- if (include "ocishim.values" . | fromYaml).enabled -}}
+{{- if and (include "ocishim.values" . | fromYaml).enabled (include "ocishim.installs" .) -}}
 # A kubelet can't restart a container of a running pod whose RuntimeClass has gone.
 apiVersion: node.k8s.io/v1
 kind: RuntimeClass
@@ -9,6 +9,11 @@ scheduling:
   nodeSelector:
     {{- if eq .Values.state "present" }}
     ocishim/ready: "true" # The installer sets this once the handler works.
+    {{- range include "ocishim.pools" . | fromYamlArray }}
+    {{- if eq .state "absent" }}
+    ocishim/without-{{ .name }}: "true" # The installers of the other pools copy this.
+    {{- end }}
+    {{- end }}
     {{- else }}
     ocishim/ready: "false" # No node has this. Running pods keep the selector that they got.
     {{- end }}

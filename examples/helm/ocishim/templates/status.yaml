@@ -28,6 +28,15 @@ spec:
                 {{- end }}
                 protected: {type: integer}
                 unprotected: {type: integer}
+                conditions:
+                  type: array
+                  maxItems: 8
+                  items:
+                    type: object
+                    properties:
+                      {{- range list "type" "status" "reason" "lastTransitionTime" }}
+                      {{ . }}: {type: string, maxLength: 100}
+                      {{- end }}
       additionalPrinterColumns:
         {{- range list "pool" "version" "state" "isolated" "offered" "protected" "unprotected" "finding" "conflict" }}
         - {name: {{ title . }}, jsonPath: .status.{{ . }}, type: {{ hasSuffix "protected" . | ternary "integer" "string" }}}

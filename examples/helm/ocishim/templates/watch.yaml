@@ -39,13 +39,24 @@ type: kubernetes.io/service-account-token
           {{- include "ocishim.container" . | nindent 10 }}
           args:
             - "--listen=[$(POD_IP)]:{{ .watch.port }}"
+            {{- if .observeOnly }}
+            {{- $lists := pick .install "isolated" "housekeeping" }}
+            {{- with include "ocishim.options" $lists | default (include "ocishim.options" (pick .install "isolatedFrom")) }}
+            {{- trim . | nindent 12 }}
+            {{- end }}
+            {{- else }}
             - {{ printf "--launcher=%s/bin/%s" .install.prefix .install.name | quote }}
+            {{- end }}
             {{- if .watch.authentication }}
             - --token-file=/tmp/scraper/token
             {{- end }}
           env:
             - name: ACTION
               value: watch
+            - name: OCISHIM_NODE # For its reports, as a pod has a host name of its own.
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
             - name: POD_IP
               valueFrom:
                 fieldRef:
@@ -125,6 +136,12 @@ metadata:
   namespace: {{ $values.namespace }}
   labels: {{ toJson (mergeOverwrite (dict "app.kubernetes.io/part-of" "ocishim") $values.watch.labels) }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | trim | nindent 2 }}
+  {{- $bounds := dict "10us" "1e-05" "20us" "2e-05" "50us" "5e-05" "100us" "0.0001" "1ms" "0.001" "10ms" "0.01" "100ms" "0.1" }}
+  {{- $limit := $values.watch.gapLimit }}
+  {{- $rules := .Files.Get "files/alerts.yaml" | replace "1ms" $limit | replace `le="0.001"` (printf "le=%q" (get $bounds $limit)) }}
+  {{- range include "ocishim.pools" . | fromYamlArray }}
+  {{- if .observeOnly }}{{ $rules = replace `{severity="error"}` `{severity="error", id!="launcher-missing"}` $rules }}{{ end }}
+  {{- end }}
+  {{- trim $rules | nindent 2 }}
 {{- end }}
 {{- end }}
