@@ -1,6 +1,7 @@
 #!/bin/sh
 # Written by ocishim configure tuned, which replaces or removes it.
 # tuned runs this. It moves the interrupts that may fire on an isolated CPU, but for a workload's own.
+# shellcheck disable=SC2153 # Those two are filled in when this is written.
 isolated=$ISOLATED
 housekeeping=$HOUSEKEEPING
 saved=/run/tuned/ocishim-interrupts
