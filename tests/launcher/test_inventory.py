@@ -148,13 +148,18 @@ def test_a_launcher_whose_python_has_gone_protects_nothing(node, pids):
     assert box.probe().field is None
 
 
+def lineage_of(containers, command):
+    return Lineage(containers, (), lambda _: command, lambda: None, lambda _: False)
+
+
 def test_watch_tells_an_owner_from_another_pod(node, pids):
     owner = start(node, "crun 1.27", pids[0], **PLACED, qos="guaranteed", cpus="4-5")
     other = start(node, "crun 1.27", pids[1], **PLACED, qos="burstable", cpus="0-7")
-    lineage = Lineage(watched(node), lambda _: Command(), lambda: None)
+    lineage = lineage_of(watched(node), Command())
     for pid, box in zip(pids, (owner, other)):
         lineage.attached(pid, int(lineage._hierarchy), f"/{box.id}")
-    assert lineage.identify(pids[0], "poll", 4) == (None, None)
+    who, call = lineage.identify(pids[0], "poll", 4)
+    assert (who.is_owner, who.label.id, call) == (True, owner.id, None)
     who, _ = lineage.identify(pids[1], "sh", 4)
     assert (who.source, who.label.id) == ("pod", other.id)
 
@@ -172,7 +177,7 @@ def test_watch_counts_an_exec_that_went_past_the_launcher_as_unplaced(node, pids
 def test_watch_gives_one_result_to_an_exec_that_asks_for_a_place(node, pids, mode, results):
     box = start(node, "crun 1.27", pids[0], **PLACED | {"mode": mode}, qos="guaranteed", cpus="4-5")
     containers, call = watched(node), pids[1]
-    lineage = Lineage(containers, lambda _: Command("exec", "", Label(id=box.id)), lambda: None)
+    lineage = lineage_of(containers, Command("exec", "", Label(id=box.id)))
     lineage.runtimes = frozenset({box.launcher.path.name})
     lineage.executed(1, 0, call, str(box.launcher.path), call)
     lineage.attached(call, int(lineage._hierarchy), f"/{box.id}")
