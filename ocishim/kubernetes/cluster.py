@@ -12,6 +12,7 @@ _STATUSES = "/apis/ocishim.internal/v1/ocishimnodes"
 _RUNTIME_CLASS = "/apis/node.k8s.io/v1/runtimeclasses/ocishim?resourceVersion=0"
 # While a pool is being removed, the RuntimeClass selects a label that only the other pools set.
 _WITHOUT = "ocishim/without-"
+LEASES = "/apis/coordination.k8s.io/v1/namespaces/{}/leases"
 POOLS_LEASE = "ocishim-pools"
 _LONGEST = 1000  # Of a text in the status.
 Object = dict[str, Any]
@@ -31,7 +32,7 @@ class Cluster:
     def __init__(self, api: Api, node: str, namespace: str) -> None:
         self.api, self.node, self.namespace = api, node, namespace
         self._node_path, self._status_path = f"/api/v1/nodes/{node}", f"{_STATUSES}/{node}"
-        self.leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+        self.leases = LEASES.format(namespace)
         self._node: Object = {}
         self._stored: Object | None = None
 

@@ -7,7 +7,7 @@ import time
 
 from ..core.quickjson import dig
 from .api import Api
-from .cluster import Object
+from .cluster import LEASES, Object
 
 LEASE_SECONDS = 900  # A node that has not renewed its turn for this long is taken to be gone.
 _TIME = "%Y-%m-%dT%H:%M:%S"
@@ -19,7 +19,7 @@ class Turns:
         self.api, self.node = api, node
         self.held: Object | None = None
         self.holders: list[str] = []  # The other nodes that had a turn at the last look.
-        self._leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+        self._leases = LEASES.format(namespace)
         self._slots = [f"ocishim-restart-{slot}" for slot in range(slots)]
         self._may_hold = True  # At first, as an earlier pod may have left a turn.
 
