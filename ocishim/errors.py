@@ -23,14 +23,6 @@ def printable(value: str, limit: int = 253) -> str:
     return ascii(value[:limit])[1:-1]
 
 
-def worded(error: Exception, subject: str) -> str:
-    """Return a refusal's line, or one for an error of the system."""
-    if not isinstance(error, OSError):
-        return str(error)
-    fix = "run it as root" if isinstance(error, PermissionError) else "fix that and retry"
-    return f"{error.filename or subject}: {error.strerror or error}; {fix}"
-
-
 def named(labels: list[str], most: int = 10) -> str:
     """Return a list for a message."""
     labels = list(dict.fromkeys(labels))

@@ -18,3 +18,8 @@ class Finding:
     consequence: str
     fix: str
     stage: str = NOW
+
+
+def sentence(hint: str) -> str:
+    """Return a refusal's hint as a finding's fix."""
+    return f"{hint[0].upper()}{hint[1:]}."

@@ -2,7 +2,7 @@
 # Lays out under $1 what both packages hold. $2 is the system's folder for zsh completions.
 set -eu
 here=packaging
-find ocishim -name '*.py' -o -name '*.sh' | while read -r file; do
+find ocishim -name '*.py' -o -name '*.sh' -o -name '*.cil' | while read -r file; do
 	install -Dpm644 "$file" "$1/usr/share/ocishim/$file"
 done
 install -Dm755 $here/command "$1/usr/bin/ocishim"

@@ -46,6 +46,7 @@ if [ "$action" != command ]; then
 fi
 main='from ocishim.cli import main; main()'
 if [ "$action" = watch ]; then
+	main='from ocishim.kubernetes.watch import main; main()'
 	set -- watch "$@"
 elif [ "$action" != command ]; then
 	main='from ocishim.kubernetes.main import main; main(*sys.argv[1:])'

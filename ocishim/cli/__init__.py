@@ -9,7 +9,7 @@ from typing import NoReturn, cast
 
 from .. import __version__
 from ..core import argv
-from ..errors import Refusal, quoted, worded
+from ..errors import Refusal, quoted
 
 COMMANDS = {
     "install": "write a launcher that stands in for runc or crun",
@@ -50,6 +50,8 @@ def main() -> NoReturn:
                 signal.signal(number, _interrupt)
         sys.exit(import_module(f"ocishim.cli.{args[0]}").main(args[1:]))
     except (OSError, Refusal) as error:
+        from .options import worded  # A call for the runtime does not need argparse.
+
         message = worded(error, args[0])
     except KeyboardInterrupt as interrupt:
         sys.exit(128 + next(iter(interrupt.args), signal.SIGINT))

@@ -6,10 +6,11 @@ import argparse
 import os
 import re
 import sys
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 from ..cpulist import Cpus
-from ..engines import ENGINES
+from ..engines import ENGINES, callers
 from ..engines.engine import Engine, Wanted
 from ..errors import Refusal, quoted
 from ..inventory import Inventory, discover
@@ -115,15 +116,26 @@ def _check_options(given: argparse.Namespace, allowed: tuple[str, ...]) -> None:
 def _configure_engine(given: argparse.Namespace, engine: Engine) -> None:
     default = not given.undo if given.default else None
     wanted = Wanted(given.name or "", _launcher(given), default, given.like or "", given.writes)
+    with _changing_nothing():
+        limits = (
+            callers.check(engine, wanted.launcher) if wanted.launcher and not given.undo else []
+        )
     if given.prints and wanted.launcher:
         print(engine.snippet(wanted, wanted.launcher), end="")
         return
-    try:
+    with _changing_nothing():
         change = engine.plan(wanted)
-    except Refusal as error:
-        raise Refusal(f"nothing is changed: {error.problem}", error.hint) from None
+    change.notes += [f"Note: {limit.problem}; {limit.fix}." for limit in limits]
     if _carry_out(given, change) and change.advice:
         print(change.advice)
+
+
+@contextmanager
+def _changing_nothing() -> Iterator[None]:
+    try:
+        yield
+    except Refusal as error:
+        raise Refusal(f"nothing is changed: {error.problem}", error.hint) from None
 
 
 def _launcher(given: argparse.Namespace) -> Launcher | None:

@@ -13,7 +13,7 @@ from ..core.request import DEFINITIVE, EXEC_CPUS, MODES
 from ..core.runtimes import Runtime
 from ..core.settings import DEFAULT_SOURCES, Settings
 from ..cpulist import render
-from ..errors import Refusal, named, worded
+from ..errors import Refusal, named
 from ..inventory import Inventory, dependents, discover
 from ..launchers import launcher
 from ..launchers.launcher import Launcher
@@ -209,7 +209,7 @@ def _show_or_refresh(given: argparse.Namespace) -> int:
             words = shlex.join(word for pair in flags.items() for word in pair)
             print(f"Refreshed {path}." if given.refresh else f"ocishim install {words}")
         except (OSError, Refusal) as error:
-            print(f"ocishim: {worded(error, str(path))}", file=sys.stderr)
+            print(f"ocishim: {options.worded(error, str(path))}", file=sys.stderr)
             status = 2
     if not paths and given.show:
         raise Refusal("no launcher is installed", "run ocishim install, or give its --prefix")

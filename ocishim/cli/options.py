@@ -15,6 +15,7 @@ from ..engines.containerd import distributions
 from ..engines.engine import Location
 from ..errors import Refusal, quoted
 from ..node.host import SOURCES, Host
+from ..system import hardening
 
 PREFIX = Path("/usr/local")
 ID_HELP = "a container's name, id or start of an id; containerd://ID; NAMESPACE/POD[/CONTAINER]"
@@ -147,3 +148,12 @@ def _sysroot(text: str) -> str:
     if not (os.path.isdir(f"{text}/proc") or os.path.isdir(f"{text}/sys")):
         raise argparse.ArgumentTypeError(f"{quoted(text, 256)} has no proc/ or sys/ in it")
     return os.path.abspath(text)
+
+
+def worded(error: Exception, subject: str) -> str:
+    """Return a refusal's line, or one for an error of the system."""
+    if not isinstance(error, OSError):
+        return str(error)
+    is_denial = isinstance(error, PermissionError)
+    fix = hardening.hint_for_denial() if is_denial else "fix that and retry"
+    return f"{error.filename or subject}: {error.strerror or error}; {fix}"

@@ -106,6 +106,19 @@ CAUSES = {
         "that takes Linux 5.2, a mount namespace of its own and room in the runtime's root; "
         f"recreate it with those, {_USE_IDLE}",
     ),
+    "selinux": (
+        "SELinux does not let its runtime mount the view or set the workload's masks",
+        "load ocishim's policy module with semodule -i, and recreate the container; the boolean "
+        "container_mounton_non_security allows only the mount, and on far more files",
+    ),
+    "no-mount-label": (
+        "it has an SELinux label but no mountLabel, so it could not read the view",
+        f"recreate it with a mountLabel, {_USE_IDLE}",
+    ),
+    "apparmor": (
+        "a security module, such as AppArmor, does not let its runtime mount the view",
+        f"allow what the kernel's log shows as denied and recreate the container, {_USE_IDLE}",
+    ),
     "systemd": (
         "systemctl could not set AllowedCPUs= of the container's unit",
         "check that systemctl works on the node, and recreate the container",

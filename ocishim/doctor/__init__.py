@@ -21,6 +21,7 @@ _OF_BOOT_LINE = {
 
 def examine(node: Inventory, installed: list[Engine]) -> list[Finding]:
     """Return the findings in the order in which to fix them, and then the notes."""
+    audits = engines.audit(node, installed)
     host, isolated = node.host, node.isolated
     findings = [*map(launchers.broken, node.damaged)]
     if not node.launchers and not node.damaged:
@@ -28,13 +29,14 @@ def examine(node: Inventory, installed: list[Engine]) -> list[Finding]:
     findings += [
         *kernel.isolation(host, node.sources(node.launchers), isolated),
         *kernel.fairness(host),
+        *kernel.hardening(host),
     ]
     findings += quiet.audit(host, isolated, {finding.id for finding in findings})
     for launcher in node.launchers:
         findings += [*launchers.check(node, launcher), *launchers.offer(host, launcher)]
         if (runtime := node.runtime_of(launcher)) and runtime.is_supported:
             findings += kernel.promise(host, runtime, isolated)
-    findings += engines.check(node, installed)
+    findings += engines.check(node, audits)
 
     for entry in node.entries:
         findings += containers.check(entry, node)

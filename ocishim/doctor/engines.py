@@ -5,19 +5,33 @@ config, or if it is the one that the node's kubelet can reach. Any other is only
 """
 
 from collections.abc import Iterator
+from pathlib import Path
 
+from ..engines import callers
 from ..engines.engine import Audit, Engine
-from ..finding import WARNING, Finding
+from ..errors import Refusal
+from ..finding import ERROR, WARNING, Finding, sentence
 from ..inventory import Inventory
+from ..launchers import launcher, permission
+from ..launchers.launcher import Launcher
 
 _KUBELET = ("/var/lib/kubelet", "/etc/kubernetes/kubelet.conf")
 
 
-def check(node: Inventory, engines: list[Engine]) -> Iterator[Finding]:
+def audit(node: Inventory, engines: list[Engine]) -> dict[Engine, Audit]:
+    """This also tells `node` of the launchers that their configs name."""
     audits = {engine: audit for engine in engines if (audit := engine.examine(node.launchers))}
-    for audit in audits.values():
+    node.include([path for audit in audits.values() for path in _behind(node, audit)])
+    return audits
+
+
+def check(node: Inventory, audits: dict[Engine, Audit]) -> Iterator[Finding]:
+    for engine, audit in audits.items():
         yield from audit.findings
-    lacks_handler = node.launchers and not any(audit.has_handler for audit in audits.values())
+        if not node.host.sysroot:
+            for named in filter(None, map(launcher.read_if_any, _behind(node, audit))):
+                yield from _permissions(engine, named)
+    has_handler = any(audit.ours or audit.is_given_ours for audit in audits.values())
     for engine in _in_use(node, audits):
         audit, name = audits[engine], engine.name
         if audit.error:
@@ -28,13 +42,40 @@ def check(node: Inventory, engines: list[Engine]) -> Iterator[Finding]:
                 f"Whether it calls the launcher is unknown, and {name} may not restart.",
                 f"Run {audit.config_check}, and fix what it reports.",
             )
-        elif lacks_handler:
+        elif node.launchers and not has_handler:
             yield Finding(
                 f"{name}-no-handler",
                 WARNING,
                 f"no runtime handler in {audit.main} names the launcher",
                 "Its containers don't pass through ocishim.",
                 f"Run ocishim configure {name}{audit.setup_steps}.",
+            )
+
+
+def _behind(node: Inventory, audit: Audit) -> list[Path]:
+    return [launcher.behind(program, node.host.sysroot) for program in audit.ours]
+
+
+def _permissions(engine: Engine, named: Launcher) -> Iterator[Finding]:
+    for caller in callers.of(engine):
+        try:
+            denial = permission.denial(caller, named)
+        except Refusal as error:
+            consequence = f"{engine.title} may be unable to start its containers."
+            yield Finding(
+                "policy-unknown", WARNING, error.problem, consequence, sentence(error.hint)
+            )
+            return
+        if denial:
+            consequence = "Its containers can't start, and the execs of running ones fail."
+            yield Finding(
+                "launcher-denied", ERROR, denial.problem, consequence, sentence(denial.fix)
+            )
+            return
+        if limit := permission.limit(caller, named):
+            consequence = "Execs with auto or shared act as idle."
+            yield Finding(
+                "sharing-denied", WARNING, limit.problem, consequence, sentence(limit.fix)
             )
 
 

@@ -7,9 +7,10 @@ from ..core.facts import Isolation
 from ..core.kernels import remembers_affinity, version_of
 from ..core.runtimes import Runtime
 from ..cpulist import NO_CPUS, Cpus, render
-from ..errors import quoted
-from ..finding import BOOT, ERROR, NOTE, WARNING, Finding
+from ..errors import Refusal, quoted
+from ..finding import BOOT, ERROR, NOTE, WARNING, Finding, sentence
 from ..node.host import CPU_DIR, SOURCES, Host
+from ..system.hardening import check_hidepid, check_lockdown
 from ..tuning import boot, fixes, topology
 from ..tuning.fix import offer
 from ..tuning.setting import split_of
@@ -160,3 +161,18 @@ def promise(host: Host, runtime: Runtime, isolated: Cpus) -> Iterator[Finding]:
     else:
         consequence = f"definitive has a short window as the exec joins the cpuset; {roams}"
     yield Finding("promise", NOTE, f"{runtime} on Linux {host.release()}", consequence, fix)
+
+
+def hardening(host: Host) -> Iterator[Finding]:
+    try:
+        check_lockdown(host)
+    except Refusal as error:
+        consequence = "Execs are placed, but watch and verify can't run."
+        yield Finding(
+            "kernel-locked-down", NOTE, error.problem, consequence, sentence(error.hint), BOOT
+        )
+    try:
+        check_hidepid(host)
+    except Refusal as error:
+        consequence = "What ocishim says of containers and threads here is incomplete."
+        yield Finding("proc-hidden", WARNING, error.problem, consequence, sentence(error.hint))

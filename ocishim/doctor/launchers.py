@@ -17,7 +17,7 @@ from ..cpulist import render
 from ..errors import Refusal
 from ..finding import ERROR, WARNING, Finding
 from ..inventory import Inventory
-from ..launchers.launcher import Launcher
+from ..launchers.launcher import TEMPLATE, Launcher
 from ..launchers.library import PACKAGE, digest, package_files
 from ..node import files, gather
 from ..node.host import Host
@@ -97,7 +97,9 @@ def _damage(launcher: Launcher, runtime: Runtime | None) -> Iterator[str]:
         yield f"its runtime {settings.runtime_path} does not run"
     elif not runtime.is_supported or runtime.kind != settings.kind:
         yield f"its runtime {settings.runtime_path} is now {runtime}, which it can't serve"
-    if (
+    if os.statvfs(launcher.path).f_flag & os.ST_NOEXEC:
+        yield "it is on a noexec mount; install it under another --prefix"
+    elif (
         not os.access(launcher.path, os.X_OK)
         or programs.run("/bin/sh", "-n", str(launcher.path)).returncode
     ):
@@ -123,7 +125,7 @@ def _exec_path(package: Path) -> dict[Path, bytes]:
     return {
         path: data
         for path, data in package_files(package).items()
-        if len(path.parts) == 1 or path.parts[0] in _EXEC_PATH or path.suffix == ".sh"
+        if len(path.parts) == 1 or path.parts[0] in _EXEC_PATH or path.name == TEMPLATE.name
     }
 
 

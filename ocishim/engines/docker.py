@@ -32,6 +32,7 @@ _BOM, _JSON_SPACE = "\ufeff", " \t\r\n"
 class Docker(Standalone):
     name, title = "docker", "Docker"
     default_config = Path("/etc/docker/daemon.json")
+    callers = ("dockerd", "containerd-shim-runc-v2")
 
     def runs(self, container: Container) -> bool:
         # That is its namespace in containerd. With userns-remap it is moby-UID.GID.
@@ -82,7 +83,7 @@ class Docker(Standalone):
         with audit.reading():
             audit.is_in_use = HANDLER in (self._text or "")
             ours = self._ours(self._runtimes)
-            audit.has_handler = bool(ours)
+            audit.ours = list(ours.values())
             audit.findings += self._broken_runtimes(self._runtimes)
             loaded = dig(self._ask("/info"), "Runtimes") if ours else None
             for name in ours if loaded else ():

@@ -65,7 +65,8 @@ class Audit:
     config_check: str  # The command that shows what is wrong with its config.
     is_in_use: bool = False  # As far as its config tells.
     cri_socket: str = ""  # Where a kubelet would reach it.
-    has_handler: bool = False
+    ours: list[Path] = field(default_factory=list)  # What root's config names as ocishim.
+    is_given_ours: bool = False  # By path, on a command line that any user may have typed.
     findings: list[Finding] = field(default_factory=list)
     error: str = ""
 
@@ -84,6 +85,7 @@ class Engine(ABC):
     name: ClassVar[str]  # As `ocishim configure` takes it.
     title: ClassVar[str]
     default_config: ClassVar[Path]
+    callers: ClassVar[tuple[str, str]]  # Its own and its monitor, which both call the runtime.
     options: ClassVar[tuple[str, ...]] = ()  # Of `configure`, beside those that all take.
     needs_write: ClassVar[bool] = True  # Without --write, `configure` only prints the snippet.
 

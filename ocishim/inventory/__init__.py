@@ -18,8 +18,9 @@ from ..core.runtimes import Runtime
 from ..core.settings import DEFAULT_SOURCES, Settings
 from ..cpulist import NO_CPUS, Cpus
 from ..errors import Refusal, quoted
-from ..launchers import launcher
+from ..launchers import launcher, permission
 from ..launchers.launcher import Launcher
+from ..launchers.permission import Caller, Denial
 from ..node import binary, files, gather, procfs, workload
 from ..node.container import Container
 from ..node.host import Host
@@ -52,6 +53,7 @@ class Inventory:
     damaged: list[str] = field(default_factory=list, init=False)  # Filled with `installed`.
     unreadable: list[Unreadable] = field(default_factory=list, init=False)  # And with `entries`.
     _runtimes: dict[str, Runtime | None] = field(default_factory=dict, init=False)
+    _denials: dict[tuple[Caller, Path], Denial | None] = field(default_factory=dict, init=False)
 
     @cached_property
     def installed(self) -> list[Launcher]:
@@ -69,6 +71,15 @@ class Inventory:
         used = [] if self.named else [entry.route.launcher for entry in self.entries]
         by_file = {real(known.path): known for known in [*used, *self.installed] if known}
         return list(by_file.values())
+
+    def include(self, paths: list[Path]) -> None:
+        """Add launchers that only a config names. Do that before `isolated` is first read."""
+        known = {real(each.path) for each in self.launchers}
+        for path in dict.fromkeys(path for path in paths if real(path) not in known):
+            try:
+                self.launchers += [launcher.read(path)] if launcher.is_launcher(path) else []
+            except Refusal as error:
+                self.damaged.append(error.problem)
 
     def sources(self, launchers: list[Launcher]) -> list[Isolation]:
         if self.planned and not launchers:
@@ -207,7 +218,19 @@ class Inventory:
             route = replace(route, doubt="")
         if route.launcher and not route.doubt and not self._works(route.launcher, container):
             route = replace(route, fault=f"its launcher {route.launcher.path} is broken")
+        if not (route.fault or route.doubt) and (denial := self._denial(route)):
+            route = replace(route, fault=denial.problem)
         return route
+
+    def _denial(self, route: Route) -> Denial | None:
+        if not (route.launcher and route.monitor) or self.host.sysroot:
+            return None
+        caller = Caller.of(self.host.text(f"/proc/{route.monitor}/comm"), route.monitor)
+        if (key := (caller, route.launcher.path)) not in self._denials:
+            self._denials[key] = None
+            with suppress(Refusal):  # doctor says that the policy can't be asked.
+                self._denials[key] = permission.denial(caller, route.launcher)
+        return self._denials[key]
 
     def _works(self, known: Launcher, container: Container) -> bool:
         """Only what is quick to see. doctor makes a call through it."""

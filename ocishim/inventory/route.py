@@ -27,6 +27,7 @@ class Route:
     launcher: Launcher | None = None  # With a doubt, the likeliest one.
     fault: str = ""  # Why they do not.
     doubt: str = ""  # Why there is no telling.
+    monitor: int = 0  # The pid of its shim or conmon.
     lack: str = ""  # Why they pass through ocishim without an installed launcher's options.
 
 
@@ -39,7 +40,7 @@ def route_of(container: Container) -> Route:
         return Route(doubt="no engine monitors it, so an exec may come through any program")
 
     engine, called = engines.of(container), monitors.called_by(host, monitor, name)
-    route = Route(engine, called)
+    route = Route(engine, called, monitor=monitor)
     words = f"{engine.title if engine else 'conmon'} runs it with {quoted(name, 256)}"
     program = launcher.behind(called, host.sysroot)
     if launcher.is_launcher(program):

@@ -17,8 +17,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..doctor import launchers
+from ..engines import callers
 from ..engines.containerd import config, distributions, dump, place, plan
 from ..engines.containerd.change import CheckedChange
+from ..engines.containerd.engine import Containerd
 from ..engines.engine import HANDLER
 from ..errors import Refusal, named, printable
 from ..finding import ERROR
@@ -26,6 +28,7 @@ from ..inventory import Inventory, discover
 from ..launchers import launcher
 from ..node.host import Host
 from ..setup import command, lock, uninstall
+from ..system import selinux
 from ..system.rewrite import text_of
 from .cluster import READY_LABEL, Cluster
 from .daemon import Daemon
@@ -78,6 +81,8 @@ class Steps:
         # Planned first, so that a config that can't take the handler leaves the node as it was.
         change = self._plan(self.values.default_handler)
         self._keep_launcher(change)
+        if change.rewrites:
+            callers.check(Containerd(Host()), launcher.read(self.values.launcher))
         self._load(change)
         self.cluster.set_label(True)
         self.cluster.remove_taint(self.values.startup_taint)
@@ -155,6 +160,7 @@ class Steps:
         if self._written and launcher.head(path) == self._written and not self._faults():
             _prune_pythons(launcher.read(path).settings.python)
         else:
+            selinux.relabel(PYTHONS.rglob("*"))
             runtime = discover.real_runtime(change.model_binary, change.setup.bin_dirs)
             self.values.write_launcher(runtime)
             print(f"installed {path} in front of {runtime}")

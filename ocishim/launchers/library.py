@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from ..errors import Refusal
-from ..system import atomic, programs
+from ..system import atomic, programs, selinux
 
 PACKAGE = Path(__file__).parent.parent
 # The files of PEP 552, hash-based and unchecked, which save each import a look at its source.
@@ -25,7 +25,7 @@ pickle.dump(compiled, sys.stdout.buffer, 4)
 
 
 def package_files(package: Path = PACKAGE) -> dict[Path, bytes]:
-    paths = sorted(p for p in package.rglob("*") if p.suffix in (".py", ".sh"))
+    paths = sorted(p for p in package.rglob("*") if p.suffix in (".py", ".sh", ".cil"))
     return {path.relative_to(package): path.read_bytes() for path in paths}
 
 
@@ -63,6 +63,7 @@ def fill(library: Path, sources: dict[Path, bytes], python: str) -> None:
             path.chmod(0o755 if path.is_dir() else 0o644)
     (library / "stamp").touch()
     os.utime(library / "stamp", ns=(time.time_ns(), os.stat(python).st_mtime_ns))
+    selinux.relabel([library, *library.rglob("*")])
 
 
 def _compiled(sources: dict[str, bytes], python: str) -> dict[Path, bytes]:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import Path
 
 from ..core.request import DEFINITIVE, WAITING
 from ..cpulist import Cpus
+from ..engines import ENGINES, callers
+from ..engines.engine import Engine
 from ..errors import Refusal, named
-from ..inventory import Inventory, dependents
+from ..inventory import Inventory, dependents, discover
 from ..inventory.entry import Entry
-from ..launchers import launcher
+from ..launchers import launcher, permission
 from ..launchers.launcher import Launcher
 from ..node.host import Host
+from ..system.rewrite import real
 
 
 def check_kind(path: Path, kind: str) -> None:
@@ -22,6 +26,27 @@ def check_kind(path: Path, kind: str) -> None:
     if users := [user.label for user in dependents.of_program(path) if user.is_running]:
         problem = f"{path} serves running {old} containers: {named(users)}"
         raise Refusal(problem, "choose another --name")
+
+
+def check_callers(new: Launcher, draft: Path) -> None:
+    """The node must let it run, and let each engine that already calls its path run it."""
+    permission.check_runs(new, draft)
+    for engine in (kind(Host()) for kind in ENGINES):
+        confined = callers.of(engine)
+        if confined and _calls(engine, new.path):
+            for caller in confined:
+                if denial := permission.denial(caller, new, draft):
+                    raise Refusal(*denial)
+
+
+def _calls(engine: Engine, path: Path) -> bool:
+    if path.name in discover.STAND_INS:  # Any engine may find it on PATH.
+        return True
+    routes = [entry.route for entry in Inventory(Host()).entries]
+    called = [route.program for route in routes if isinstance(route.engine, type(engine))]
+    with suppress(OSError, Refusal):
+        called += [handler.program for handler in engine.handlers() if handler.is_roots]
+    return any(program and real(launcher.behind(program)) == real(path) for program in called)
 
 
 def losers(path: Path, new: Launcher | None) -> list[str]:

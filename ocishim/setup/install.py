@@ -77,15 +77,18 @@ def write(new: Launcher) -> Launcher:
     path, folder, python = new.path, Path(new.library), new.settings.python
     text = launcher.render(new, tools.find(python, programs.user_path()))
     os.umask(0o022)  # A rootless engine must be able to read all of it.
-    path.parent.mkdir(parents=True, exist_ok=True)
+    atomic.make_folder(path.parent)
     atomic.clear_drafts(path.parent, folder.parent)
     is_new, old = not folder.exists(), launcher.read_if_any(path)
     with ExitStack() as undo:
         if is_new:
             undo.callback(remove_tree, folder, path.parents[1])
+        atomic.make_folder(folder)
         library.fill(folder, library.own_files(), python)
-        with atomic.replacing(path, text, atomic.RUNNABLE):
-            atomic.replace(command.path_of(path), _command(python, folder), atomic.RUNNABLE)
+        with atomic.replacing(path, text, atomic.RUNNABLE.labelled(path)) as draft:
+            guards.check_callers(new, draft)
+            own = command.path_of(path)
+            atomic.replace(own, _command(python, folder), atomic.RUNNABLE.labelled(own))
             undo.pop_all()
     _prune(folder.parent, folder, Path(old.library) if old else None)
     return new

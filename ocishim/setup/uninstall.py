@@ -53,7 +53,7 @@ def _make_stub(path: Path) -> None:
     except Refusal as error:
         raise Refusal(error.problem, "install it again, and then uninstall it") from None
     stub = b'#!/bin/sh\n%s\nexec %s "$@"\n' % (launcher.RETIRED, real)
-    with atomic.replacing(path, stub, atomic.RUNNABLE):
+    with atomic.replacing(path, stub, atomic.Access.of(path)):
         _withdraw_offer(path)
 
 

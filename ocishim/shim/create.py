@@ -89,7 +89,9 @@ def _hook_command(settings: Settings) -> list[str]:
     return [*python, "-c", _RUN_HOOK, __file__.rsplit("/", 3)[0]]
 
 
-def _hook_input(facts: creation.CreateFacts, folder: str, state_dir: str) -> dict[str, str]:
+def _hook_input(facts: creation.CreateFacts, folder: str, state_dir: str) -> dict[str, object]:
+    from ..node.shared import view
+
     config, rootfs = facts.config, str(dig(facts.config, "root", "path") or "")
     return {
         "state_dir": state_dir if state_dir.startswith("/") else f"{posix.getcwd()}/{state_dir}",
@@ -98,7 +100,7 @@ def _hook_input(facts: creation.CreateFacts, folder: str, state_dir: str) -> dic
         "offer": render(facts.offer),
         "isolated": render(facts.machine.isolated),
         "cgroups_path": str(dig(config, "linux", "cgroupsPath") or ""),
-        "label": str(dig(config, "linux", "mountLabel") or ""),
+        "labels": list(view.labels_in(config)),
     }
 
 

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from . import selinux
+
 DRAFTS = ".ocishim-*.tmp"
 _ACL = "system.posix_acl_access"
 
@@ -20,6 +22,7 @@ class Access(NamedTuple):
     mode: int
     owner: tuple[int, int] | None = None
     attributes: dict[str, bytes] | None = None  # Its ACL and label. None leaves the folder's.
+    label: str = ""  # SELinux's, for a file that has none to keep.
 
     @classmethod
     def of(cls, path: Path) -> Access:
@@ -29,6 +32,10 @@ class Access(NamedTuple):
         attributes = {name: os.getxattr(path, name) for name in _attribute_names(path)}
         return cls(stat.S_IMODE(status.st_mode), (status.st_uid, status.st_gid), attributes)
 
+    def labelled(self, path: Path) -> Access:
+        """Add the label that the policy gives `path`, which its draft would not get."""
+        return self._replace(label=selinux.labels_for([path]).get(path, ""))
+
     def give_to(self, fd: int) -> None:
         if self.owner:
             os.fchown(fd, *self.owner)
@@ -37,6 +44,8 @@ class Access(NamedTuple):
                 os.removexattr(fd, _ACL)
             for name, value in self.attributes.items():
                 os.setxattr(fd, name, value)
+        if self.label:
+            selinux.set_label(fd, self.label)
         os.fchmod(fd, self.mode)
 
 
@@ -51,7 +60,7 @@ def _attribute_names(file: Path | int) -> list[str]:
             raise
         return []
     # The others, such as IMA's hash, are about the old contents.
-    return [name for name in names if name.startswith(("system.", "user.", "security.selinux"))]
+    return [name for name in names if name.startswith(("system.", "user.", selinux.ATTRIBUTE))]
 
 
 def replace(path: Path, data: bytes, access: Access, folder: Path | None = None) -> None:
@@ -62,8 +71,8 @@ def replace(path: Path, data: bytes, access: Access, folder: Path | None = None)
 @contextmanager
 def replacing(
     path: Path, data: bytes, access: Access, folder: Path | None = None
-) -> Iterator[None]:
-    """Write a draft in `folder` or beside `path`, and rename it if the body succeeds.
+) -> Iterator[Path]:
+    """Yield a draft in `folder` or beside `path`, and rename it if the body succeeds.
 
     So a full disk shows before the body has changed anything.
     """
@@ -75,7 +84,7 @@ def replacing(
             file.flush()
             access.give_to(file.fileno())
             os.fsync(file.fileno())
-        yield
+        yield draft
         os.replace(draft, path)
     except OSError as error:
         if error.filename in (None, str(draft), draft):
@@ -88,6 +97,12 @@ def replacing(
         os.fsync(directory)
     finally:
         os.close(directory)
+
+
+def make_folder(path: Path) -> None:
+    missing = [folder for folder in (path, *path.parents) if not folder.exists()]
+    path.mkdir(parents=True, exist_ok=True)
+    selinux.relabel(missing)
 
 
 def draft_in(folder: Path, name: str) -> Path:

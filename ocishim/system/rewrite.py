@@ -48,7 +48,9 @@ class Rewrite:
         if target.exists() and target.stat().st_nlink > 1:
             _overwrite(target, files.encode(text))
             return
-        target.parent.mkdir(parents=True, exist_ok=True)
+        atomic.make_folder(target.parent)
+        if not (target.exists() and access.attributes):
+            access = access.labelled(target)
         folder = target.parent
         if self.is_folder_read and folder == real(self.path.parent):
             folder = folder.parent

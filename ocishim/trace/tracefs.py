@@ -12,6 +12,7 @@ from ..cpulist import Cpus
 from ..errors import Refusal
 from ..node import libc, procfs
 from ..node.host import Host
+from ..system import hardening
 
 SYS_FSOPEN, SYS_FSCONFIG, SYS_FSMOUNT = 430, 431, 432
 FSCONFIG_CMD_CREATE = 6
@@ -23,6 +24,7 @@ _EXIT_TRIGGER = "events/sched/sched_process_exit/trigger"
 @contextmanager
 def instances(purpose: str, kilobytes: list[int]) -> Iterator[list[Path]]:
     """Lend one of each size for a CPU, with tracing off. Close all their files before the end."""
+    hardening.check_lockdown(Host())
     with ExitStack() as stack:
         with refusing():
             folder = _mount(stack) / "instances"
@@ -44,6 +46,7 @@ def instances(purpose: str, kilobytes: list[int]) -> Iterator[list[Path]]:
 
 def check_proc() -> None:
     if not ((task := procfs.task(_KTHREADD)) and task.flags & procfs.PF_KTHREAD):
+        hardening.check_hidepid(Host())
         raise Refusal(
             "/proc does not show the node's processes", "run it in the node's pid namespace"
         )
@@ -55,7 +58,10 @@ def refusing() -> Iterator[None]:
         yield
     except OSError as error:
         problem = f"can't use tracefs ({error.strerror})"
-        raise Refusal(problem, "be root, on a kernel with sched events") from None
+        hint = "use a kernel that has it, with sched events"
+        if isinstance(error, PermissionError):
+            hint = hardening.hint_for_denial()
+        raise Refusal(problem, hint) from None
 
 
 def configure(instance: Path, settings: dict[str, str]) -> None:

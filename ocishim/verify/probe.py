@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import signal
+import subprocess
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -35,16 +36,18 @@ def make(
         raise Refusal(f"can't read config.json in {quoted(container.bundle, 256)}", "restore it")
     libc.become_subreaper()
     end = time.monotonic() + seconds
-    with _in_memory() as spec, _in_memory() as output, _ending_children(container) as new_children:
+    with _in_memory() as spec, _in_memory() as log, _ending_children(container) as new_children:
         spec.write(json.dumps({**process, "args": command, "terminal": False}).encode())
         root = os.path.dirname(container.state_dir)
-        args = ["exec", "--process", f"/proc/{os.getpid()}/fd/{spec.fileno()}", "--detach"]
+        # The command inherits the runtime's output, and SELinux lets it have no file of ours.
+        args = ["--log", _path(log), "--log-format", "json"]
+        args += ["exec", "--process", _path(spec), "--detach"]
         args += ["--"] if container.id.startswith("-") else []
-        call = tracer.start([binary, "--root", root, *args, container.id], output.fileno())
+        call = tracer.start([binary, "--root", root, *args, container.id], subprocess.DEVNULL)
         while call.poll() is None and time.monotonic() < end:
             time.sleep(0.005)
         if call.returncode:
-            said = files.decode(os.pread(output.fileno(), 4096, 0)).strip().rpartition("\n")[2]
+            said = _last_message(log) or f"status {call.returncode}"
             raise Refusal(f"the exec failed: {quoted(said, 300)}", "fix that, or name a COMMAND")
 
         # Helpers are adopted too, but only the command leads a session.
@@ -66,6 +69,16 @@ def make(
 
 def _in_memory() -> BinaryIO:
     return open(libc.call("memfd_create", b"ocishim-verify", 1), "r+b", buffering=0)  # MFD_CLOEXEC
+
+
+def _path(file: BinaryIO) -> str:
+    return f"/proc/{os.getpid()}/fd/{file.fileno()}"
+
+
+def _last_message(log: BinaryIO) -> str:
+    with suppress(IndexError, KeyError, TypeError, ValueError):
+        return str(json.loads(files.read(_path(log)).splitlines()[-1])["msg"]).strip()
+    return ""
 
 
 @contextmanager

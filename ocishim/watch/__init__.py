@@ -312,8 +312,8 @@ def watching(selection: Selection, scope: Scope, spike_ns: int, is_test: bool) -
     host = Host()
     size = max(32, min(256, 8192 // len(host.present())))
     sizes = [size, _DEFAULT_KB if is_test else size, 16]
+    tracefs.check_proc()
     with tracefs.instances("watch", sizes) as instances, ExitStack() as stack:
-        tracefs.check_proc()
         with tracefs.refusing():
             of_cpus = events.of_this_kernel(instances[1], host)
             room = _MEASURED_IN_A_TEST if is_test else _MEASURED

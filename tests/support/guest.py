@@ -1,6 +1,7 @@
 """An emulated machine with real isolated CPUs, which runs this checkout's functions.
 
-The guest sees this machine's files read-only over 9p, under an overlay of its own.
+The guest sees this machine's files read-only over 9p, under an overlay of its own. One with a disk
+boots from that, and has them in /host.
 """
 
 import ctypes
@@ -50,8 +51,23 @@ ip link set lo up
 cp /agent /new/agent
 {boot}
 """
+# The disk's systemd loads the policy. See agent.service.
+DISK_INIT = """\
+#!/bin/busybox sh
+/bin/busybox --install -s /bin
+set -e
+for module in /modules/*; do insmod $module; done
+mkdir /new
+mount -t devtmpfs dev /dev
+mount -t ext4 /dev/vda /new
+exec switch_root /new /lib/systemd/systemd --unit=agent.service
+"""
 AGENT = f"""\
 #!/bin/sh
+if [ -d /host/tmp ]; then
+    mkdir -p '{CHECKOUT}' && mount --bind '/host/{CHECKOUT}' '{CHECKOUT}'
+    export PYTHONPYCACHEPREFIX=/var/tmp/pycache
+fi
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/root
 export OCISHIM_CACHE='{CACHE}' OCISHIM_LONG_PARTS='{LONG_PARTS}'
 cd '{CHECKOUT}' && {PYTHON} -m tests.support.agent
@@ -104,6 +120,7 @@ class Machine:
     is_watched: bool = False
     is_parallel: bool = False  # For a loop with no `pause`, at which no other CPU gets its turn.
     root: Path | None = None  # For arm64, which can't run this machine's programs.
+    disk: Path | None = None  # For SELinux, which needs labels on the files. Writes are lost.
 
     @property
     def tree(self):
@@ -126,7 +143,7 @@ class Guest:
         self.qemu = None
 
     def __enter__(self):
-        if not self.machine.root:
+        if not (self.machine.root or self.machine.disk):
             self.bed.launcher("old-runc")
         try:
             self._build_initramfs()
@@ -134,6 +151,8 @@ class Guest:
             for attempts_left in (3, 2, 1, 0):
                 try:
                     self._boot()
+                    if self.machine.disk:
+                        return self
                     options = arm64.OFFER if self.machine.root else ()
                     if self.machine.root:
                         self.bed = self.run(arm64.new_bed)
@@ -193,7 +212,7 @@ class Guest:
         init = INIT.format(
             boot=boot, root=machine.root or "", lay_out=LAY_OUT if machine.root else ""
         )
-        for name, text in (("init", init), ("agent", AGENT)):
+        for name, text in (("init", DISK_INIT if machine.disk else init), ("agent", AGENT)):
             (stage / name).write_text(text)
             (stage / name).chmod(0o755)
         names = "\n".join(str(path.relative_to(stage)) for path in sorted(stage.rglob("*")))
@@ -210,11 +229,12 @@ class Guest:
             watched |= INSIDE_CALLS if machine.kernel == "6.1" else {}
             events |= {name.split("/")[1] for name in watched}
         events = ",".join(sorted(events))
+        by_disk = f"AGENT={self.dir}/initramfs/agent" if machine.disk else "apparmor=0"
         cmdline = (
             f"console={'ttyAMA0' if machine.root else 'ttyS0'} "
             "quiet panic=-1 mitigations=off tsc=reliable no_timer_check nosoftlockup "
-            f"cryptomgr.notests apparmor=0 norandmaps trace_buf_size=64k trace_event={events} "
-            "sysrq_always_enabled "
+            f"cryptomgr.notests norandmaps trace_buf_size=64k trace_event={events} "
+            f"sysrq_always_enabled {by_disk} "
             f"systemd.unified_cgroup_hierarchy={machine.cgroup - 1} {machine.cmdline}"
         )
         self.socket, theirs = socket.socketpair()
@@ -237,6 +257,8 @@ class Guest:
             "multidevs=remap",
             "-chardev": f"socket,id=agent,fd={theirs.fileno()}",
         }
+        if machine.disk:
+            arguments["-drive"] = f"file={machine.disk},format=raw,if=virtio,snapshot=on"
         if machine.root:
             arguments |= {"-machine": "virt,gic-version=3", "-cpu": "neoverse-n1"}
         command = [
@@ -256,7 +278,7 @@ class Guest:
                 pass_fds=[theirs.fileno()],
                 preexec_fn=lambda: prctl(PR_SET_PDEATHSIG, signal.SIGKILL),
             )
-        self._receive(75)
+        self._receive(150 if machine.disk else 75)
 
     def _stop(self):
         if self.qemu:

@@ -55,3 +55,16 @@ CAUSES = replace(ONE_MACHINE, cmdline=f"{SMALL} {_OF_CAUSES}", modules=("msr",))
 WATCHED_CLOCK = replace(CAUSES, cmdline=f"{CAUSES.cmdline} tsc=watchdog")
 OLD_CAUSES = replace(CAUSES, kernel="6.1", cgroup=1)
 UNTUNED = replace(ONE_MACHINE, cmdline="nohz_full=2-3")
+APPARMOR = replace(
+    DEMO,
+    kernel="6.12",
+    cgroup=2,
+    is_watched=True,
+    disk=LONG_PARTS / "hardened/disk",
+    modules=("virtio_blk", "crc32c_generic", "ext4"),
+)
+# With no auditd, the kernel logs each denial itself, and would leave out those of a burst.
+SELINUX = replace(APPARMOR, cmdline=f"{SMALL} security=selinux enforcing=1 log_buf_len=4M")
+LOCKED_DOWN = replace(
+    APPARMOR, cmdline=f"{SMALL} lockdown=confidentiality systemd.mask=sys-kernel-tracing.mount"
+)

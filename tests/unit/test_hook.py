@@ -43,7 +43,7 @@ def test_the_workload_does_not_get_the_shared_cpus(tmp_path, monkeypatch, rememb
     sysroot.write("sys/fs/cgroup/cpuset.cpus.effective", "0-7")
     kernel = Kernel(sysroot, remembers)
     orders = {"state_dir": str(tmp_path), "offer": "1", "cpus": "4-5", "isolated": "4-7"}
-    orders |= dict.fromkeys(("cgroups_path", "rootfs", "label"), "")
+    orders |= {"cgroups_path": "", "rootfs": "", "labels": ["", ""]}
     monkeypatch.setitem(posix.environ, HOOK_VARIABLE, json.dumps(orders).encode())
     monkeypatch.setattr("sys.argv", ["hook", str(pid)])
     monkeypatch.setattr(hook, "Host", lambda: Host(str(tmp_path)))

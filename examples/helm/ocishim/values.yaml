@@ -41,6 +41,7 @@ priorityClassName: ""
 podLabels: {}
 podAnnotations: {}
 extraEnv: []
+supplementalGroups: [] # The gid= of a /proc that is mounted with hidepid.
 # By default one node at a time; all at once for a removal, or with restart.policy=manual.
 updateStrategy: {}
 resources: # Of the installer. With a CPU limit it would be slow, and might become Guaranteed.

@@ -31,6 +31,7 @@ class Containerd(Engine):
     name = title = "containerd"
     default_config = Path(CONTAINERD.config)
     options = ("default", "distribution", "containerd")
+    callers = ("containerd", "containerd-shim-runc-v2")
     needs_write = False
 
     def runs(self, container: Container) -> bool:
@@ -125,7 +126,7 @@ class Containerd(Engine):
                 reading = config.merged(config.load(setup.main, self.host.sysroot))
             checks = findings.Checks(self.host, launchers, setup, reading)
             audit.findings += checks.all()
-            audit.has_handler = bool(checks.ours(config.handlers(reading)))
+            audit.ours = checks.programs()
         return audit
 
     def _setup(self) -> Setup:

@@ -40,6 +40,10 @@ class Checks:
             if launcher.is_ours(self._program(binary), self.host.sysroot)
         }
 
+    def programs(self) -> list[Path]:
+        tables = self.ours(config.handlers(self.reading)).values()
+        return [self._program(config.binary(table)) for table in tables]
+
     def _program(self, binary: str) -> Path:
         # Each distribution gives its shims another PATH, so a name fits a launcher in any folder.
         folders = [str(ours.path.parent).removeprefix(self.host.sysroot) for ours in self.launchers]
@@ -61,9 +65,17 @@ class Checks:
                 "The kubelet uses one driver, so these pods fail or escape their limits.",
                 f"Give both the same SystemdCgroup: run {again}",
             )
-        serving = (ours for ours in self.launchers if ours.path == self._program(binary))
-        has_default = any(ours.settings.default_transition for ours in serving)
-        yield from _annotations(label, table, has_default)
+        program = self._program(binary)
+        if launcher.is_retired(program) or not (self.host.sysroot or program.exists()):
+            yield Finding(
+                "containerd-runtime-broken",
+                ERROR,
+                f"{label} names {program}, which is uninstalled",
+                "Its pods can't start, or don't pass through ocishim.",
+                f"Run ocishim install, {again}",
+            )
+        serving = launcher.read_if_any(program)
+        yield from _annotations(label, table, bool(serving and serving.settings.default_transition))
 
     def _of_daemon(self, socket: str) -> Iterator[Finding]:
         try:

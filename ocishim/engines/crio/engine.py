@@ -36,6 +36,7 @@ class Sandbox(NamedTuple):
 class Crio(Engine):
     name, title = "crio", "CRI-O"
     default_config = Path("/etc/crio/crio.conf")
+    callers = ("crio", "conmon")
     options = ("default", "like")
 
     def runs(self, container: Container) -> bool:
@@ -73,7 +74,8 @@ class Crio(Engine):
             loaded = CrioConfig.load(self.main_config, () if self.host.sysroot else _version())
             audit.is_in_use = any(HANDLER in path.name for path in loaded.texts)
             audit.findings += findings.check(self.host, loaded)
-            audit.has_handler = bool(findings.ours(self.host, loaded))
+            tables = findings.ours(self.host, loaded).values()
+            audit.ours = [findings.program(self.host, table) for table in tables]
         return audit
 
     def _is_installed(self) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from ...core.request import PATTERNS
 from ...errors import Refusal, printable
@@ -20,8 +21,12 @@ def ours(host: Host, config: CrioConfig) -> dict[str, Table]:
     return {
         name: table
         for name, table in config.runtime["runtimes"].items()
-        if launcher.is_ours(programs.resolve(host, str(table.get("runtime_path"))), host.sysroot)
+        if launcher.is_ours(program(host, table), host.sysroot)
     }
+
+
+def program(host: Host, table: Table) -> Path:
+    return programs.resolve(host, str(table.get("runtime_path")))
 
 
 def check(host: Host, config: CrioConfig) -> Iterator[Finding]:

@@ -37,6 +37,7 @@ _FEATURES = {
 class Podman(Standalone):
     name, title = "podman", "Podman"
     default_config = Path("/etc/containers/containers.conf")
+    callers = ("podman", "conmon")
 
     def runs(self, container: Container) -> bool:
         return container.annotations.get(MANAGER) == "libpod"
@@ -108,8 +109,10 @@ class Podman(Standalone):
             # `--runtime` takes a path as well.
             conmons = (monitor for monitor in running if monitor.manager == "libpod")
             by_path = {conmon.id: str(conmon.program) for conmon in conmons}
-            audit.has_handler = bool(self._ours(runtimes | by_path))
-            if audit.is_in_use or audit.has_handler:  # Being asked makes Podman set up its store.
+            audit.ours = list(self._ours(runtimes).values())
+            audit.is_given_ours = bool(self._ours(by_path))
+            # Being asked makes Podman set up its store.
+            if audit.is_in_use or audit.ours or audit.is_given_ours:
                 audit.findings += self._broken_runtimes(runtimes)
         return audit
 

@@ -4,16 +4,20 @@ They are in the runtime's state directory, and so go with the container. Nothing
 as a fact. `mount` puts them in place.
 """
 
+from __future__ import annotations
+
 import posix
 
 from ... import cpulist
-from ...core.shared import CHANGE_NOTE, NOTE, Sharing
+from ...core import quickjson
+from ...core.shared import CHANGE_NOTE, NOTE, Obstacle, Sharing
 from ...cpulist import Cpus
 from .. import cgroup, files
 from ..container import Container
 from ..host import Host
 
 PREFIX = "ocishim."
+_LABEL = "security.selinux"
 
 
 def names(host: Host) -> tuple[str, str]:
@@ -37,6 +41,30 @@ def is_stale(container: Container) -> bool:
     wanted = texts(host, container.cpuset_dir, added).items()
     differs = any(files.peek(f"{container.state_dir}/{n}") != text.strip() for n, text in wanted)
     return differs or cgroup.is_exclusive(host, container.cpuset_dir)
+
+
+def labels_in(config: quickjson.Object) -> tuple[str, str]:
+    paths = ("linux", "mountLabel"), ("process", "selinuxLabel")
+    of_mounts, of_process = (str(quickjson.dig(config, *path) or "") for path in paths)
+    return of_mounts, of_process
+
+
+def has_labels(path: str) -> bool:
+    """An engine's domain may not be allowed to look at /sys/fs/selinux."""
+    try:
+        return bool(posix.getxattr(path, _LABEL))
+    except OSError:
+        return False
+
+
+def label(path: str, of_mounts: str, of_process: str) -> None:
+    """Let a confined workload read it, as it does its /dev. Raises OSError and Obstacle."""
+    if not has_labels(path):
+        return
+    if of_mounts:
+        posix.setxattr(path, _LABEL, files.encode(of_mounts))
+    elif of_process:
+        raise Obstacle("no-mount-label")
 
 
 def rewrite(path: str, text: str) -> None:

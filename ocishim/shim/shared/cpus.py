@@ -18,6 +18,7 @@ from ...node.shared import mount, view
 from ...node.shared.cpuset import Cpuset
 from ..notes import Notes
 
+EACCES = 13
 MOST_LOOKS = 20  # A tenant's forks must not hold the call up. doctor reports what is missed.
 LOCK_SECONDS = 10.0  # Seconds to wait for the lock. A call that is stuck must not stop all others.
 
@@ -30,13 +31,13 @@ class SharedCpus:
         self.notes = notes
         self.isolated = isolated
         self.state = Sharing.from_line(notes.read(NOTE))
-        # In the hook: the container's root as the node sees it, and its mounts' SELinux label.
-        self.rootfs = self.label = ""
+        self.rootfs = ""  # In the hook: the container's root as the node sees it.
+        self.labels = ("", "")  # For SELinux: that of its mounts, and that of its process.
 
     @classmethod
     def of(cls, container: Container, notes: Notes, isolated: Cpus) -> SharedCpus:
         shared = cls(Cpuset.of(container), notes, isolated)
-        shared.label = container.linux("mountLabel")
+        shared.labels = view.labels_in(container.config)
         return shared
 
     def put_right(self) -> None:
@@ -123,18 +124,17 @@ class SharedCpus:
         try:
             # Kernels since 6.2 then never let the workload onto them.
             for tid in self.cpuset.threads():
-                mask = procfs.mask(tid)
-                _pin(tid, others if mask == own and not mask <= pins.get(tid, NO_CPUS) else mask)
-        except OSError:
-            raise Obstacle("refused") from None
+                _keep_off(tid, own, others, pins.get(tid, NO_CPUS))
+        except OSError as error:
+            raise self._obstacle(error, "refused") from None
         change = self._change(added)
         self._note(change)
         if not self._save(added):
             raise Obstacle("view")
         try:
             self.cpuset.write(change.cpuset | added)
-        except OSError:
-            raise Obstacle("refused") from None
+        except OSError as error:
+            raise self._obstacle(error, "refused") from None
         finally:
             self._restore_masks(change)
         if not self._tell_systemd_or_undo(change):
@@ -194,7 +194,9 @@ class SharedCpus:
                 path = f"{self.notes.state_dir}/{name}"
                 if files.exists(path):
                     view.rewrite(path, text)
-                    if not added:
+                    if added:
+                        view.label(path, *self.labels)  # Release 0.3.0 may have left it without.
+                    else:
                         mount.uncover(self.notes.init_pid, path)
                 elif added:  # The container is from a release that had no view.
                     self._mount_view(added)
@@ -208,8 +210,7 @@ class SharedCpus:
                 self.notes.add(name, text)
                 view.rewrite(path := f"{state_dir}/{name}", text)
                 posix.chmod(path, 0o444)
-                if self.label and host.has("/sys/fs/selinux/enforce"):
-                    posix.setxattr(path, "security.selinux", files.encode(self.label))
+                view.label(path, *self.labels)
             if self.notes.init_pid not in self.cpuset.threads():
                 raise Obstacle("view")  # The container has stopped, and that pid may be another's.
             sources = {
@@ -220,17 +221,26 @@ class SharedCpus:
             }
             top = host.sysroot + cgroup.mount(host, "cpuset")
             mount.cover(self.notes.init_pid, self.rootfs, top, sources)
-        except (ImportError, OSError):
+        except ImportError:
             raise Obstacle("view") from None
+        except OSError as error:
+            raise self._obstacle(error, "view") from None
+
+    def _obstacle(self, error: OSError, otherwise: str) -> Obstacle:
+        """Root gets EACCES from a security module, and EPERM for a capability that it lacks."""
+        if error.errno != EACCES:
+            return Obstacle(otherwise)
+        return Obstacle("selinux" if view.has_labels(self.notes.state_dir) else "apparmor")
 
     def _view(self, added: Cpus) -> dict[str, str]:
         return view.texts(self.cpuset.host, self.cpuset.directory, added)
 
 
-def _pin(tid: int, mask: Cpus) -> None:
+def _keep_off(tid: int, own: Cpus, others: Cpus, pin: Cpus) -> None:
+    """Not through `procfs`, which would take a denial for a thread that has ended."""
     try:
-        if mask:
-            posix.sched_setaffinity(tid, mask)
+        mask = frozenset(posix.sched_getaffinity(tid))
+        posix.sched_setaffinity(tid, others if mask == own and not mask <= pin else mask)
     except ProcessLookupError:
         pass
 

@@ -30,7 +30,7 @@ def main() -> None:
 
     cpuset = Cpuset(host, directory, given["cgroups_path"], notes.state_dir.rpartition("/")[2])
     shared = SharedCpus(cpuset, notes, cpulist.parse(given["isolated"]))
-    shared.rootfs, shared.label = given["rootfs"].rstrip("/"), given["label"]
+    shared.rootfs, shared.labels = given["rootfs"].rstrip("/"), tuple(given["labels"])
     if files.exists(f"{notes.state_dir}/{CHANGE_NOTE}"):  # This is the second try.
         shared.put_right()
     elif shared.state.offer and cpuset.cpus() == cpulist.parse(given["cpus"]):

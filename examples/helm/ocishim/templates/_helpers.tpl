@@ -56,6 +56,10 @@ spec:
       {{- toYaml (dict $key .) | nindent 6 }}
       {{- end }}
       {{- end }}
+      {{- with $pool.supplementalGroups }}
+      securityContext:
+        supplementalGroups: {{ toJson . }}
+      {{- end }}
 {{- end }}
 
 {{/* What the installer's and watch's containers share. Takes a pool. */}}

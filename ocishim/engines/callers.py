@@ -1,0 +1,53 @@
+"""How SELinux or AppArmor confines the programs with which an engine calls its runtime."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+
+from ..errors import Refusal
+from ..launchers import permission
+from ..launchers.launcher import Launcher
+from ..launchers.permission import Caller, Denial
+from ..node import procfs
+from ..system import programs, selinux
+from .engine import Engine
+
+_FOLDERS = [*programs.SYSTEM_PATH, "/usr/libexec/podman", "/usr/libexec/crio"]
+
+
+def of(engine: Engine) -> list[Caller]:
+    """Return those that are confined: as they run now, and as systemd would start them."""
+    main, monitor = engine.callers
+    found = [Caller.of(main, pid) for pid in _running(main)]
+    if selinux.is_enforcing():
+        init = selinux.context_of(1)
+        found += [caller for caller in _started(init, main) if caller.context != init]
+        found += [child for caller in list(found) for child in _started(caller.context, monitor)]
+    return [caller for caller in dict.fromkeys(found) if caller.context or caller.profile]
+
+
+def check(engine: Engine, launcher: Launcher) -> list[Denial]:
+    """Return what would limit the launcher. Raises Refusal unless the engine can run it."""
+    permission.check_runs(launcher, launcher.path)
+    confined = of(engine)
+    for caller in confined:
+        if denial := permission.denial(caller, launcher):
+            raise Refusal(*denial)
+    limits = (permission.limit(caller, launcher) for caller in confined)
+    return list(dict.fromkeys(filter(None, limits)))
+
+
+def _running(name: str) -> Iterator[int]:
+    """A user or a container can give a process any name."""
+    for pid in procfs.called(name):
+        with suppress(OSError):
+            if os.stat(f"/proc/{pid}").st_uid == 0 and procfs.pid_depth(pid) == 1:
+                yield pid
+
+
+def _started(parent: str, name: str) -> Iterator[Caller]:
+    for program in programs.find_all(name, _FOLDERS)[:1]:
+        context = "unknown"  # `permission.denial` then says that there is no telling.
+        with suppress(OSError):
+            context = selinux.context_after(parent, program)
+        yield Caller(name, context)
