@@ -9,4 +9,4 @@ An exec loads only shim, node and core, so they import `posix`, not `os`, and us
 `os`, `json`, `re`, `typing` and `dataclasses` would each cost every probe milliseconds.
 """
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"

@@ -25,7 +25,7 @@ spec:
       serviceAccountName: installer
       containers:
         - name: installer
-          image: "ocishim-installer:0.3.0"
+          image: "ocishim-installer:0.4.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           resources:

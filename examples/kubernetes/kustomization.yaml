@@ -11,4 +11,4 @@ resources:
 images:
   - name: ocishim-installer
     newName: localhost/ocishim-installer # Where you pushed the image.
-    newTag: 0.3.0
+    newTag: 0.4.0

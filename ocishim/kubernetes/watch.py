@@ -15,7 +15,7 @@ def main() -> None:
     except SystemExit as end:
         if end.code != _REFUSED:
             raise
-    print("ocishim: delete this pod when that is put right", file=sys.stderr)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # PID 1 has no default action.
+    print("ocishim: delete this pod when that is put right", file=sys.stderr)
     while True:
         signal.pause()

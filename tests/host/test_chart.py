@@ -120,15 +120,21 @@ def test_a_bad_value_is_refused(settings, named):
     assert named in render(*settings, check=False).stderr
 
 
-def test_each_release_has_its_own_version(first_release, second_release):
-    for release in (first_release, second_release):
+def test_each_release_has_its_own_version(first_release, second_release, third_release):
+    for release in (first_release, second_release, third_release):
         assert f'"{__version__}"' not in (release / "ocishim/__init__.py").read_text()
 
 
-def test_the_second_releases_values_are_enough(second_release, tmp_path):
+def test_both_pods_can_join_the_group_that_hidepid_spares():
+    text = render("watch.enabled=true,supplementalGroups={50}").stdout
+    assert text.count("      securityContext:\n        supplementalGroups: [50]\n") == 2
+
+
+@pytest.mark.parametrize("release", ["second_release", "third_release"])
+def test_an_earlier_releases_values_are_enough(request, release, tmp_path):
     """`helm upgrade --reuse-values` takes them in place of this chart's defaults."""
     shutil.copytree(CHART, chart := tmp_path / "ocishim")
-    shutil.copy(second_release / "examples/helm/ocishim/values.yaml", chart)
+    shutil.copy(request.getfixturevalue(release) / "examples/helm/ocishim/values.yaml", chart)
     old = helm("template", "ocishim", chart, "--set", "watch.enabled=true").stdout
     assert old == render("watch.enabled=true").stdout
 

@@ -415,3 +415,34 @@ def test_a_root_that_the_second_release_gave_crio_stays_for_its_pods(start, seco
     crio.remove("ran")
     ocishim("configure", "crio", "--write")
     assert "runtime_root" not in (crio.FOLDER / "99-ocishim.conf").read_text()
+
+
+@pytest.mark.parametrize("release", ["first_release", "second_release", "third_release"])
+def test_a_whole_node_of_an_earlier_release_is_upgraded(request, start, release):
+    """Each engine that the release could configure has a running container."""
+    source = request.getfixturevalue(release)
+    kinds = {"first_release": 1, "second_release": 2, "third_release": 4}[release]
+    engines = {k.__name__.lower(): start(k) for k in (Containerd, Crio, Podman, Docker)[:kinds]}
+    commands = [["configure", name, *["--write"] * (name != "containerd")] for name in engines]
+    ocishim("install", source=source)
+    for command, engine in zip(commands, engines.values()):
+        ocishim(*command, source=source)
+        engine.restart()
+        engine.run("ran", "ocishim")
+    before = [engine.exec("ran") for engine in engines.values()]
+    assert before[:3] == ["1"] * min(kinds, 3)
+
+    ocishim("install", "--refresh")
+    assert [engine.exec("ran") for engine in engines.values()] == before
+    for command, engine, seen in zip(commands, engines.values(), before):
+        ocishim(*command)
+        engine.restart()
+        engine.cycle("ran")
+        assert engine.exec("ran") == seen
+    found = json.loads(ocishim("doctor", "--json").stdout)["findings"]
+    assert not [each for each in found if each["id"].startswith(("launcher", *engines))]
+    for name, engine in engines.items():
+        engine.remove("ran")
+        ocishim("configure", name, "--undo")
+        engine.restart()
+    assert_goes()

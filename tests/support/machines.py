@@ -63,8 +63,7 @@ APPARMOR = replace(
     disk=LONG_PARTS / "hardened/disk",
     modules=("virtio_blk", "crc32c_generic", "ext4"),
 )
-# With no auditd, the kernel logs each denial itself, and would leave out those of a burst.
-SELINUX = replace(APPARMOR, cmdline=f"{SMALL} security=selinux enforcing=1 log_buf_len=4M")
+SELINUX = replace(APPARMOR, cmdline=f"{SMALL} security=selinux enforcing=1")
 LOCKED_DOWN = replace(
     APPARMOR, cmdline=f"{SMALL} lockdown=confidentiality systemd.mask=sys-kernel-tracing.mount"
 )

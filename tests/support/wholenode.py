@@ -64,7 +64,7 @@ def private_files(scratch):
         yield
 
 
-def _message(fields):
+def message(fields):
     """Encode protobuf. A list stands for a repeated field."""
 
     def number(value):
@@ -76,7 +76,7 @@ def _message(fields):
             if isinstance(value, int):
                 data += number(field << 3) + number(value)
             else:
-                body = _message(value) if isinstance(value, dict) else value.encode()
+                body = message(value) if isinstance(value, dict) else value.encode()
                 data += number(field << 3 | 2) + number(len(body)) + body
     return data
 
@@ -131,7 +131,7 @@ disabled_plugins = ["io.containerd.nri.v1.nri"]
 
     def call(self, method, fields):
         try:
-            reply = cri._call(self.SOCKET, f"/runtime.v1.RuntimeService/{method}", _message(fields))
+            reply = cri._call(self.SOCKET, f"/runtime.v1.RuntimeService/{method}", message(fields))
         except OSError:
             raise AssertionError(Path("/run/containerd.log").read_text()[-2000:]) from None
         return dict(cri._fields(reply)).get(1, b"").decode()

@@ -51,6 +51,7 @@ def test_the_workload_does_not_get_the_shared_cpus(tmp_path, monkeypatch, rememb
     monkeypatch.setattr(mount, "cover", lambda *_: None)
     monkeypatch.setattr(Cpuset, "write", lambda _, cpus: kernel.write(cpus))
     monkeypatch.setattr(procfs, "mask", lambda _: kernel.mask)
+    monkeypatch.setattr(posix, "sched_getaffinity", lambda _: kernel.mask)
     monkeypatch.setattr(posix, "sched_setaffinity", kernel.pin)
     monkeypatch.setattr(posix, "chmod", lambda *_: None)  # Only root can then rewrite the view.
     hook.main()

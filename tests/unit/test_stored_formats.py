@@ -107,6 +107,7 @@ def test_why_a_container_has_no_shared_cpus():
     for why in (
         *("unavailable", "partition", "rootless", "propagation"),
         *("view", "systemd", "refused", "uninstalled"),
+        *("selinux", "no-mount-label", "apparmor"),  # Format 9.
     ):
         assert Sharing.from_line(f"offer=1 added= own=2-3 why={why}").why == why and why in CAUSES
 
