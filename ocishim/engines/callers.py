@@ -7,7 +7,7 @@ from contextlib import suppress
 from ..errors import Refusal
 from ..launchers import permission
 from ..launchers.launcher import Launcher
-from ..launchers.permission import Caller, Denial
+from ..launchers.permission import Denial, Subject
 from ..node import procfs
 from ..system import programs, selinux
 from .engine import Engine
@@ -15,10 +15,10 @@ from .engine import Engine
 _FOLDERS = [*programs.SYSTEM_PATH, "/usr/libexec/podman", "/usr/libexec/crio"]
 
 
-def of(engine: Engine) -> list[Caller]:
+def of(engine: Engine) -> list[Subject]:
     """Return those that are confined: as they run now, and as systemd would start them."""
     main, monitor = engine.callers
-    found = [Caller.of(main, pid) for pid in _running(main)]
+    found = [Subject.of(main, pid) for pid in _running(main)]
     if selinux.is_enforcing():
         init = selinux.context_of(1)
         found += [caller for caller in _started(init, main) if caller.context != init]
@@ -45,9 +45,9 @@ def _running(name: str) -> Iterator[int]:
                 yield pid
 
 
-def _started(parent: str, name: str) -> Iterator[Caller]:
+def _started(parent: str, name: str) -> Iterator[Subject]:
     for program in programs.find_all(name, _FOLDERS)[:1]:
         context = "unknown"  # `permission.denial` then says that there is no telling.
         with suppress(OSError):
             context = selinux.context_after(parent, program)
-        yield Caller(name, context)
+        yield Subject(name, context)

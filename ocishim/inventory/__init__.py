@@ -20,7 +20,7 @@ from ..cpulist import NO_CPUS, Cpus
 from ..errors import Refusal, quoted
 from ..launchers import launcher, permission
 from ..launchers.launcher import Launcher
-from ..launchers.permission import Caller, Denial
+from ..launchers.permission import Denial, Subject
 from ..node import binary, files, gather, procfs, workload
 from ..node.container import Container
 from ..node.host import Host
@@ -53,7 +53,7 @@ class Inventory:
     damaged: list[str] = field(default_factory=list, init=False)  # Filled with `installed`.
     unreadable: list[Unreadable] = field(default_factory=list, init=False)  # And with `entries`.
     _runtimes: dict[str, Runtime | None] = field(default_factory=dict, init=False)
-    _denials: dict[tuple[Caller, Path], Denial | None] = field(default_factory=dict, init=False)
+    _denials: dict[tuple[Subject, Path], Denial | None] = field(default_factory=dict, init=False)
 
     @cached_property
     def installed(self) -> list[Launcher]:
@@ -225,7 +225,7 @@ class Inventory:
     def _denial(self, route: Route) -> Denial | None:
         if not (route.launcher and route.monitor) or self.host.sysroot:
             return None
-        caller = Caller.of(self.host.text(f"/proc/{route.monitor}/comm"), route.monitor)
+        caller = Subject.of(self.host.text(f"/proc/{route.monitor}/comm"), route.monitor)
         if (key := (caller, route.launcher.path)) not in self._denials:
             self._denials[key] = None
             with suppress(Refusal):  # doctor says that the policy can't be asked.

@@ -81,8 +81,6 @@ class Steps:
         # Planned first, so that a config that can't take the handler leaves the node as it was.
         change = self._plan(self.values.default_handler)
         self._keep_launcher(change)
-        if change.rewrites:
-            callers.check(Containerd(Host()), launcher.read(self.values.launcher))
         self._load(change)
         self.cluster.set_label(True)
         self.cluster.remove_taint(self.values.startup_taint)
@@ -167,6 +165,8 @@ class Steps:
             if faults := self._faults(ERROR):
                 raise Refusal("; ".join(faults), "run ocishim doctor on the node")
             self._written = launcher.head(path)
+        if change.rewrites:  # Those would make it a handler.
+            callers.check(Containerd(Host()), launcher.read(path))
         for folder in COMMAND_FOLDERS:  # Some systems have the first read-only.
             with suppress(OSError):
                 if command.link(path, folder):

@@ -23,7 +23,7 @@ _OTHER_PREFIX = "install it under another --prefix, such as /usr/local"
 _TO_RUN = "open read execute"
 
 
-class Caller(NamedTuple):
+class Subject(NamedTuple):
     """A program of an engine's that calls the runtime, and what confines it."""
 
     name: str
@@ -31,7 +31,7 @@ class Caller(NamedTuple):
     profile: str = ""  # AppArmor's, if that is enforced.
 
     @classmethod
-    def of(cls, name: str, pid: int) -> Caller:
+    def of(cls, name: str, pid: int) -> Subject:
         if selinux.is_enforcing():
             return cls(name, context=selinux.context_of(pid))
         profile, _, mode = files.peek(f"/proc/{pid}/attr/apparmor/current").rpartition(" ")
@@ -65,7 +65,7 @@ def check_runs(launcher: Launcher, file: Path) -> None:
         raise Refusal(problem, "see whether its mode, fapolicyd or IMA forbids that") from None
 
 
-def denial(caller: Caller, launcher: Launcher, file: Path | None = None) -> Denial | None:
+def denial(caller: Subject, launcher: Launcher, file: Path | None = None) -> Denial | None:
     """`file` is the launcher's draft. Raises Refusal if there is no telling."""
     if caller.profile:
         return _of_apparmor(caller, launcher, file or launcher.path)
@@ -88,7 +88,7 @@ def denial(caller: Caller, launcher: Launcher, file: Path | None = None) -> Deni
     return None
 
 
-def limit(caller: Caller, launcher: Launcher) -> Denial | None:
+def limit(caller: Subject, launcher: Launcher) -> Denial | None:
     """Return what would keep a launcher that can be run from adding shared CPUs."""
     if not (caller.context and launcher.settings.shared_cpus and selinux.is_valid(_MODULES_TYPE)):
         return None
@@ -157,7 +157,7 @@ def _restorecon(launcher: Launcher) -> str:
     return shlex.join(["restorecon", "-i", str(launcher.path)])
 
 
-def _of_apparmor(caller: Caller, launcher: Launcher, file: Path) -> Denial | None:
+def _of_apparmor(caller: Subject, launcher: Launcher, file: Path) -> Denial | None:
     """AppArmor goes by paths and has no easy way to ask, so try it under the caller's profile."""
 
     def runs(program: Path | str) -> bool:

@@ -13,7 +13,7 @@ from ocishim.cli import configure
 from ocishim.tuning import tuned
 
 from ..conftest import require
-from ..support.bed import run
+from ..support.bed import ocishim, run
 from ..support.parts import PYTHON, TUNED
 from ..support.sysroot import Sysroot
 
@@ -150,6 +150,20 @@ def test_over_site_profiles_on_top_of_them(node, seed):
         node.write("etc/tuned/more/tuned.conf", site_profile(dice, ""))
         options = dice.choice([(), (), ("--keep-irq=eth0",)])
         assert_only_listed_lines_differ(node, dice.choice(["site", "site more"]), *options)
+
+
+def test_the_third_releases_profile_is_taken_over(node, third_release):
+    shutil.rmtree(node.path / "etc/tuned/ocishim", ignore_errors=True)
+    node.write("etc/tuned/active_profile", "realtime")
+    write(node)
+    (fresh,) = applied(node, "ocishim")
+    old = ocishim("configure", "tuned", "--sysroot", node.path, "--node-wide", source=third_release)
+    node.write("etc/tuned/ocishim/tuned.conf", old.stdout)
+    node.write("etc/tuned/active_profile", "ocishim")
+    found = json.loads(ocishim("doctor", "--json", "--sysroot", node.path).stdout)["findings"]
+    assert not {"audit-incomplete", "tuned-moves-threads"} & {each["id"] for each in found}
+    write(node)
+    assert applied(node, "ocishim") == [fresh]
 
 
 def test_a_profile_after_ours_still_wins(node):
