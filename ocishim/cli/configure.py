@@ -14,7 +14,7 @@ from ..engines import ENGINES, callers
 from ..engines.engine import Engine, Wanted
 from ..errors import Refusal, quoted
 from ..inventory import Inventory, discover
-from ..launchers import launcher
+from ..launchers import launcher, permission
 from ..launchers.launcher import Launcher
 from ..node.host import Host
 from ..setup import lock
@@ -117,9 +117,10 @@ def _configure_engine(given: argparse.Namespace, engine: Engine) -> None:
     default = not given.undo if given.default else None
     wanted = Wanted(given.name or "", _launcher(given), default, given.like or "", given.writes)
     with _changing_nothing():
-        limits = (
-            callers.check(engine, wanted.launcher) if wanted.launcher and not given.undo else []
-        )
+        limits = []
+        if wanted.launcher and not given.undo:
+            permission.check_runs(wanted.launcher, wanted.launcher.path)
+            limits = callers.check(engine, wanted.launcher)
     if given.prints and wanted.launcher:
         print(engine.snippet(wanted, wanted.launcher), end="")
         return

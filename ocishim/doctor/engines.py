@@ -12,8 +12,9 @@ from ..engines.engine import Audit, Engine
 from ..errors import Refusal
 from ..finding import ERROR, WARNING, Finding, sentence
 from ..inventory import Inventory
-from ..launchers import launcher, permission
+from ..launchers import launcher
 from ..launchers.launcher import Launcher
+from .launchers import DENIED
 
 _KUBELET = ("/var/lib/kubelet", "/etc/kubernetes/kubelet.conf")
 
@@ -57,26 +58,17 @@ def _behind(node: Inventory, audit: Audit) -> list[Path]:
 
 
 def _permissions(engine: Engine, named: Launcher) -> Iterator[Finding]:
-    for caller in callers.of(engine):
-        try:
-            denial = permission.denial(caller, named)
-        except Refusal as error:
-            consequence = f"{engine.title} may be unable to start its containers."
-            yield Finding(
-                "policy-unknown", WARNING, error.problem, consequence, sentence(error.hint)
-            )
-            return
-        if denial:
-            consequence = "Its containers can't start, and the execs of running ones fail."
-            yield Finding(
-                "launcher-denied", ERROR, denial.problem, consequence, sentence(denial.fix)
-            )
-            return
-        if limit := permission.limit(caller, named):
-            consequence = "Execs with auto or shared act as idle."
-            yield Finding(
-                "sharing-denied", WARNING, limit.problem, consequence, sentence(limit.fix)
-            )
+    try:
+        denial, limits = callers.examine(engine, named)
+    except Refusal as error:
+        consequence = f"{engine.title} may be unable to start its containers."
+        yield Finding("policy-unknown", WARNING, error.problem, consequence, sentence(error.hint))
+        return
+    if denial:
+        yield Finding("launcher-denied", ERROR, denial.problem, DENIED, sentence(denial.fix))
+    for limit in limits:
+        consequence = "Execs with auto or shared act as idle."
+        yield Finding("sharing-denied", WARNING, limit.problem, consequence, sentence(limit.fix))
 
 
 def _in_use(node: Inventory, audits: dict[Engine, Audit]) -> list[Engine]:

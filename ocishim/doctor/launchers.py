@@ -15,8 +15,9 @@ from ..core.request import TRANSITION
 from ..core.runtimes import Runtime
 from ..cpulist import render
 from ..errors import Refusal
-from ..finding import ERROR, WARNING, Finding
+from ..finding import ERROR, WARNING, Finding, sentence
 from ..inventory import Inventory
+from ..launchers import permission
 from ..launchers.launcher import TEMPLATE, Launcher
 from ..launchers.library import PACKAGE, digest, package_files
 from ..node import files, gather
@@ -24,6 +25,7 @@ from ..node.host import Host
 from ..system import programs
 from ..tuning import kubelet
 
+DENIED = "Its containers can't start, and the execs of running ones fail."
 _REINSTALL = "Run ocishim install --refresh, or install again with the same options."
 _IMPORT = "import sys; sys.path.insert(0, sys.argv[1]); [*map(__import__, sys.argv[2:])]; print()"
 _EXEC_PATH = ("core", "node", "shim")
@@ -44,6 +46,9 @@ def broken(problem: str) -> Finding:
 
 
 def check(node: Inventory, launcher: Launcher) -> Iterator[Finding]:
+    if not node.host.sysroot and (denial := permission.of_mount(launcher)):
+        yield Finding("launcher-denied", ERROR, denial.problem, DENIED, sentence(denial.fix))
+        return
     runtime = node.runtime_of(launcher)
     if node.host.sysroot:  # Nothing from another machine is run, and its file modes are lost.
         problems, changes = [], []
@@ -97,9 +102,7 @@ def _damage(launcher: Launcher, runtime: Runtime | None) -> Iterator[str]:
         yield f"its runtime {settings.runtime_path} does not run"
     elif not runtime.is_supported or runtime.kind != settings.kind:
         yield f"its runtime {settings.runtime_path} is now {runtime}, which it can't serve"
-    if os.statvfs(launcher.path).f_flag & os.ST_NOEXEC:
-        yield "it is on a noexec mount; install it under another --prefix"
-    elif (
+    if (
         not os.access(launcher.path, os.X_OK)
         or programs.run("/bin/sh", "-n", str(launcher.path)).returncode
     ):

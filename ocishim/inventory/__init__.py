@@ -238,4 +238,5 @@ class Inventory:
         if not runtime or runtime.kind != container.kind:
             return False
         is_here = self.host.sysroot == known.settings.sysroot
-        return not is_here or all(map(os.path.exists, (known.settings.python, known.library)))
+        is_whole = all(map(os.path.exists, (known.settings.python, known.library)))
+        return not is_here or (is_whole and os.access(known.path, os.X_OK))  # As with noexec.

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from subprocess import SubprocessError
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from .library import PACKAGE
 
 _MODULE = "launchers/ocishim.cil"
 _MODULES_TYPE = "system_u:object_r:container_engine_exec_t:s0"  # Only the reference policy has it.
-_OTHER_PREFIX = "install it under another --prefix, such as /usr/local"
+_OTHER_PREFIX = "install it under another --prefix"
 _TO_RUN = "open read execute"
 
 
@@ -50,14 +51,20 @@ class _Step(NamedTuple):
     path: Path
     kind: str
     permissions: str
-    fix: str
+    fix: Callable[[], str]  # Some take a program's start to find.
+
+
+def of_mount(launcher: Launcher) -> Denial | None:
+    if not os.statvfs(Path(os.path.realpath(launcher.path)).parent).f_flag & os.ST_NOEXEC:
+        return None
+    problem = f"{launcher.path} is on a noexec mount, so no engine can run it"
+    return Denial(problem, f"mount that without noexec, or {_OTHER_PREFIX}")
 
 
 def check_runs(launcher: Launcher, file: Path) -> None:
     """Raises Refusal unless this process can run `file`, which is the launcher or its draft."""
-    if os.statvfs(file).f_flag & os.ST_NOEXEC:
-        problem = f"{launcher.path} is on a noexec mount, so no engine could run it"
-        raise Refusal(problem, "install it under a --prefix whose mount allows programs")
+    if found := of_mount(launcher):
+        raise Refusal(*found)
     try:
         programs.run(str(file), "--version")
     except OSError as error:
@@ -65,27 +72,16 @@ def check_runs(launcher: Launcher, file: Path) -> None:
         raise Refusal(problem, "see whether its mode, fapolicyd or IMA forbids that") from None
 
 
-def denial(caller: Subject, launcher: Launcher, file: Path | None = None) -> Denial | None:
-    """`file` is the launcher's draft. Raises Refusal if there is no telling."""
+def denial(caller: Subject, launcher: Launcher, draft: Path | None = None) -> Denial | None:
+    """Raises Refusal if there is no telling."""
+    file = draft or launcher.path
     if caller.profile:
-        return _of_apparmor(caller, launcher, file or launcher.path)
+        return _of_apparmor(caller, launcher, file)
     try:
-        for step in (
-            _steps(caller.context, launcher, file or launcher.path) if caller.context else ()
-        ):
-            label = selinux.label_of(step.path)
-            if lacking := selinux.denied(step.source, label, step.kind, step.permissions):
-                path = launcher.path if step.path == file else step.path
-                return Denial(
-                    f"SELinux does not let {caller.name} run {launcher.path}: "
-                    f"{selinux.type_of(step.source)} lacks {lacking[-1]} for {path}, "
-                    f"which is {selinux.type_of(label)}",
-                    step.fix,
-                )
+        return _of_selinux(caller, launcher, file) if caller.context else None
     except OSError as error:
         problem = f"whether SELinux lets {caller.name} run {launcher.path} is unknown ({error})"
         raise Refusal(problem, "run this as root in an unconfined domain") from None
-    return None
 
 
 def limit(caller: Subject, launcher: Launcher) -> Denial | None:
@@ -105,32 +101,46 @@ def limit(caller: Subject, launcher: Launcher) -> Denial | None:
     return None
 
 
+def _of_selinux(caller: Subject, launcher: Launcher, file: Path) -> Denial | None:
+    for step in _steps(caller.context, launcher, file):
+        label = selinux.label_of(step.path)
+        if lacking := selinux.denied(step.source, label, step.kind, step.permissions):
+            path = "it" if step.path == file else step.path
+            problem = (
+                f"SELinux does not let {caller.name} run {launcher.path}: "
+                f"{selinux.type_of(step.source)} lacks {lacking[-1]} for {path}, "
+                f"which is {selinux.type_of(label)}"
+            )
+            return Denial(problem, step.fix())
+    return None
+
+
 def _steps(context: str, launcher: Launcher, file: Path) -> Iterator[_Step]:
     """Yield them as an execve of a script meets them, and then as the launcher does."""
-    runtime, python = Path(launcher.settings.runtime_path), Path(launcher.settings.python)
-    has_module = selinux.is_valid(_MODULES_TYPE)
-    allow = _load_module(launcher) if has_module else "allow that in your policy"
-    yield _Step(context, Path("/bin/sh"), "file", _TO_RUN, allow)
+    yield _Step(context, Path("/bin/sh"), "file", _TO_RUN, partial(_load_module, launcher))
     for folder in reversed(file.parents):
-        yield _Step(context, folder, "dir", "search", _OTHER_PREFIX)
+        yield _Step(context, folder, "dir", "search", lambda: _OTHER_PREFIX)
 
-    relabel, domain = _relabel(launcher, file), selinux.context_after(context, file)
+    relabel, domain = partial(_relabel, launcher, file), selinux.context_after(context, file)
     yield _Step(context, file, "file", _TO_RUN, relabel)
+    is_nosuid = os.statvfs(file).f_flag & os.ST_NOSUID
     if domain == context:
         yield _Step(context, file, "file", "execute_no_trans", relabel)
-    elif os.statvfs(file).f_flag & os.ST_NOSUID and selinux.denied(
-        context, domain, "process2", "nosuid_transition"
-    ):
-        domain, fix = context, "its mount is nosuid, so install it under another --prefix"
-        yield _Step(context, file, "file", "execute_no_trans", fix)
+    elif is_nosuid and selinux.denied(context, domain, "process2", "nosuid_transition"):
+        domain, fix = context, f"its mount is nosuid, so {_OTHER_PREFIX}"
+        yield _Step(context, file, "file", "execute_no_trans", lambda: fix)
     else:
         yield _Step(domain, file, "file", "entrypoint", relabel)
 
-    for program, option in ((runtime, "--runtime"), (python, "--python")):
-        stays = selinux.context_after(domain, program) == domain
-        permissions = f"{_TO_RUN} execute_no_trans" if stays else _TO_RUN
-        yield _Step(domain, program, "file", permissions, f"install with another {option}")
-    yield _Step(domain, Path(launcher.library, "stamp"), "file", "open read", _OTHER_PREFIX)
+    yield _run(domain, launcher.settings.runtime_path, "--runtime")
+    yield _run(domain, launcher.settings.python, "--python")
+    yield _Step(domain, Path(launcher.library, "stamp"), "file", "open read", lambda: _OTHER_PREFIX)
+
+
+def _run(domain: str, program: str, option: str) -> _Step:
+    stays = selinux.context_after(domain, program) == domain
+    permissions = f"{_TO_RUN} execute_no_trans" if stays else _TO_RUN
+    return _Step(domain, Path(program), "file", permissions, lambda: f"name another {option}")
 
 
 def _relabel(launcher: Launcher, file: Path) -> str:
@@ -144,6 +154,8 @@ def _relabel(launcher: Launcher, file: Path) -> str:
 
 
 def _load_module(launcher: Launcher) -> str:
+    if not selinux.is_valid(_MODULES_TYPE):
+        return "allow that in your policy"
     module = PACKAGE / _MODULE
     # The chart's pod has this code in a folder that the node does not see.
     if installed := read_if_any(launcher.path):

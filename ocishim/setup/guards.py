@@ -8,13 +8,15 @@ from pathlib import Path
 from ..core.request import DEFINITIVE, WAITING
 from ..cpulist import Cpus
 from ..engines import ENGINES, callers
+from ..engines.containerd.engine import Containerd
 from ..engines.engine import Engine
 from ..errors import Refusal, named
-from ..inventory import Inventory, dependents, discover
+from ..inventory import Inventory, dependents
 from ..inventory.entry import Entry
 from ..launchers import launcher, permission
 from ..launchers.launcher import Launcher
 from ..node.host import Host
+from ..system import programs
 from ..system.rewrite import real
 
 
@@ -32,16 +34,14 @@ def check_callers(new: Launcher, draft: Path) -> None:
     """The node must let it run, and let each engine that already calls its path run it."""
     permission.check_runs(new, draft)
     for engine in (kind(Host()) for kind in ENGINES):
-        confined = callers.of(engine)
-        if confined and _calls(engine, new.path):
-            for caller in confined:
-                if denial := permission.denial(caller, new, draft):
-                    raise Refusal(*denial)
+        if callers.may_be_confined(engine) and _calls(engine, new.path):
+            callers.check(engine, new, draft)
 
 
 def _calls(engine: Engine, path: Path) -> bool:
-    if path.name in discover.STAND_INS:  # Any engine may find it on PATH.
-        return True
+    is_on_path = str(path.parent) in (*programs.SHIM_PATH, *programs.SYSTEM_PATH)
+    if path.name == "runc" and is_on_path and isinstance(engine, Containerd):
+        return True  # Its shims look for that name at each call.
     routes = [entry.route for entry in Inventory(Host()).entries]
     called = [route.program for route in routes if isinstance(route.engine, type(engine))]
     with suppress(OSError, Refusal):

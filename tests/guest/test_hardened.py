@@ -200,14 +200,16 @@ class TestApparmor:
         assert ours.label.endswith("(enforce)") and ours.uid == 101000
 
     def test_a_containerd_whose_profile_forbids_the_launcher(self, node):
-        rules = "all, deny /usr/local/bin/** x,"
-        node(sh, f"echo 'profile strict /usr/bin/containerd {{ {rules} }}' >/var/tmp/profile")
+        rules = "file, capability, network, unix, signal, ptrace, deny /usr/local/bin/** x,"
+        head = "profile strict /usr/bin/containerd flags=(attach_disconnected)"
+        node(sh, f"echo '{head} {{ {rules} }}' >/var/tmp/profile")
         node(sh, "apparmor_parser /var/tmp/profile && ocishim install")
         try:
             node(hardened.restart_containerd)
             refusal = node(sh, "ocishim configure containerd", check=False)
         finally:
             node(sh, "apparmor_parser --remove /var/tmp/profile")
+            node(hardened.restart_containerd)
         assert f"AppArmor does not let containerd run {OF_RUNC}" in refusal.err
 
     def test_hidepid(self, node):

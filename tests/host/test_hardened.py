@@ -44,7 +44,7 @@ def test_a_mount_that_becomes_noexec(start, engine):
     running.restart()
     assert errors() == {}
     run("mount", "-o", "remount,noexec", "/opt")
-    assert errors()["launcher-broken"].startswith(f"{ELSEWHERE}: it is on a noexec mount")
+    assert errors()["launcher-denied"].startswith(f"{ELSEWHERE} is on a noexec mount")
 
 
 def test_doctor_misses_the_launcher_that_containerd_names(start):

@@ -62,7 +62,7 @@ def set_up(deb):
     Path("/var/lib/containers").mkdir(exist_ok=True)
     write_busybox(Seen(rootfs=rootfs), image := "/var/lib/containers/busybox.tar")
     wholenode.write(wholenode.Containerd.MAIN, CONFIG)
-    wholenode.write("/etc/cni/net.d/pods.conf", json.dumps(NETWORK))
+    wholenode.write("/etc/cni/net.d/00-pods.conf", json.dumps(NETWORK))
     if Path("/sys/fs/selinux/enforce").exists():
         sh("restorecon -R /var/lib/containers /etc/cni")
         sh(f"cp -a {POLICY} {POLICY}.bare && cp -a {STORE} {STORE}.bare")
@@ -80,11 +80,13 @@ def restart_containerd():
     sh("systemctl reset-failed; systemctl restart containerd")
 
     def answers():
+        is_up = not sh("systemctl is-active containerd", check=False).status
+        assert is_up, sh("journalctl -o cat -n 8 -u containerd; dmesg | tail").out
         with suppress(OSError):
             return cri.handlers(wholenode.Containerd.SOCKET)
         return None
 
-    wait_for(answers, 120, "containerd's CRI")
+    wait_for(answers, 60, "containerd's CRI")
 
 
 def use_policy(name):
@@ -270,9 +272,13 @@ def run_the_charts_installer():
     mounts = [{1: f"/host{to}", 2: source, 3: int(not to)} for to, source in folders.items()]
     sh("restorecon -R /var/lib/kubelet")
     security = {1: {1: "SYS_CHROOT", 2: "ALL"}, 4: {3: "spc_t"}, 7: 1, 11: 1}
+    sh("setsebool container_mounton_non_security 1")  # Or no runtime can make those mounts.
     pod = Pod("installer", "", {}, security=security, more={7: mounts})
+    sh("setsebool container_mounton_non_security 0")
     try:
-        code = f"import sys; sys.path[0] = '{CHECKOUT}'; from {__name__} import _round; _round()"
+        code = (
+            f"import sys; sys.path[0] = '/host{CHECKOUT}'; from {__name__} import _round; _round()"
+        )
         command = ["/usr/bin/env", "PATH=/usr/sbin:/usr/bin", "RESTART=manual", "python3", "-B"]
         script = 'chroot /host "$@" >/host/tmp/said 2>&1; touch /host/tmp/done'
         pod.exec("sh", "-c", f"({script}) >/dev/null 2>&1 &", "sh", *command, "-c", code)

@@ -38,6 +38,8 @@ def is_stale(container: Container) -> bool:
     host = Host(container.host.sysroot)  # The container's may be a snapshot.
     if not added or not host.has(container.cpuset_dir):
         return False
+    if lacks_label(container.state_dir, container.linux("mountLabel")):
+        return True
     wanted = texts(host, container.cpuset_dir, added).items()
     differs = any(files.peek(f"{container.state_dir}/{n}") != text.strip() for n, text in wanted)
     return differs or cgroup.is_exclusive(host, container.cpuset_dir)
@@ -49,17 +51,23 @@ def labels_in(config: quickjson.Object) -> tuple[str, str]:
     return of_mounts, of_process
 
 
-def has_labels(path: str) -> bool:
-    """An engine's domain may not be allowed to look at /sys/fs/selinux."""
+def label_of(path: str) -> bytes:
+    """Return nothing without SELinux. An engine may not be allowed to look at /sys/fs/selinux."""
     try:
-        return bool(posix.getxattr(path, _LABEL))
+        return posix.getxattr(path, _LABEL)
     except OSError:
-        return False
+        return b""
+
+
+def lacks_label(state_dir: str, of_mounts: str) -> bool:
+    """Whether the view still has that of its folder, as release 0.3.0 could leave it."""
+    own = label_of(f"{state_dir}/{PREFIX}cpuset.cpus") if of_mounts else b""
+    return bool(own) and own == label_of(f"{state_dir}/{NOTE}")
 
 
 def label(path: str, of_mounts: str, of_process: str) -> None:
     """Let a confined workload read it, as it does its /dev. Raises OSError and Obstacle."""
-    if not has_labels(path):
+    if not label_of(path):
         return
     if of_mounts:
         posix.setxattr(path, _LABEL, files.encode(of_mounts))

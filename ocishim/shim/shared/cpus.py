@@ -48,6 +48,8 @@ class SharedCpus:
         is_anothers_list = self.state.own not in (NO_CPUS, cpus - added)
         if added and self.cpuset.is_exclusive():
             self.withdraw("partition")
+        elif added and not self._has_readable_view():
+            self.withdraw("selinux")
         elif not (is_anothers_list and cpus & added):
             self._refresh_view()
         elif can_share(cpus - added, self.isolated):
@@ -186,6 +188,16 @@ class SharedCpus:
                 procfs.pin(tid, mask)
                 done.add(tid)
 
+    def _has_readable_view(self) -> bool:
+        state_dir = self.notes.state_dir
+        try:
+            if view.lacks_label(state_dir, self.labels[0]):
+                for name in view.names(self.cpuset.host):
+                    view.label(f"{state_dir}/{view.PREFIX}{name}", *self.labels)
+        except OSError:
+            return False
+        return True
+
     def _refresh_view(self) -> None:
         """A container has the view for as long as it has added CPUs."""
         added = self.state.added
@@ -194,9 +206,7 @@ class SharedCpus:
                 path = f"{self.notes.state_dir}/{name}"
                 if files.exists(path):
                     view.rewrite(path, text)
-                    if added:
-                        view.label(path, *self.labels)  # Release 0.3.0 may have left it without.
-                    else:
+                    if not added:
                         mount.uncover(self.notes.init_pid, path)
                 elif added:  # The container is from a release that had no view.
                     self._mount_view(added)
@@ -230,7 +240,7 @@ class SharedCpus:
         """Root gets EACCES from a security module, and EPERM for a capability that it lacks."""
         if error.errno != EACCES:
             return Obstacle(otherwise)
-        return Obstacle("selinux" if view.has_labels(self.notes.state_dir) else "apparmor")
+        return Obstacle("selinux" if view.label_of(self.notes.state_dir) else "apparmor")
 
     def _view(self, added: Cpus) -> dict[str, str]:
         return view.texts(self.cpuset.host, self.cpuset.directory, added)
