@@ -9,9 +9,10 @@ export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/bi
 
 # verify starts execs and traces them, which takes the node's namespaces and all capabilities.
 # With its default dependencies, the unit would start and await all that sysinit.target wants.
+# SELinux lets systemd start a shell, and not a script in a lib folder.
 if [ "$action" = command ] && [ "${1-}" = verify ]; then
 	exec chroot "$node" systemd-run --wait --pipe --collect --quiet -p DefaultDependencies=no \
-		"${NODE_COMMAND:?run this in the pod of the installer}" "$@"
+		/bin/sh "${NODE_COMMAND:?run this in the pod of the installer}" "$@"
 fi
 
 is_fit() {

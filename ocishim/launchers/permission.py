@@ -81,7 +81,9 @@ def denial(caller: Subject, launcher: Launcher, draft: Path | None = None) -> De
         return _of_selinux(caller, launcher, file) if caller.context else None
     except OSError as error:
         problem = f"whether SELinux lets {caller.name} run {launcher.path} is unknown ({error})"
-        raise Refusal(problem, "run this as root in an unconfined domain") from None
+        is_broken = isinstance(error, FileNotFoundError)
+        hint = "run ocishim install again" if is_broken else "run this in an unconfined domain"
+        raise Refusal(problem, hint) from None
 
 
 def limit(caller: Subject, launcher: Launcher) -> Denial | None:
