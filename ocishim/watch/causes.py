@@ -34,6 +34,7 @@ _WITHOUT_SENDER = frozenset(
     | {"rcu_preempt_deferred_qs_handler", "late_wakeup_func", "sugov_irq_work", "sugov_work"}
 )
 _WAKE_UPS = ("sched_ttwu_pending", "scheduler_ipi", SLEEP)
+_WAKE_UP_NS = 10**6  # A call that takes longer has served another's function too.
 _MOST_CALLS, _MOST_REQUESTS = 32, 128
 _IPI_NS = 10**8  # A request that is older was served with no interrupt, by an idle CPU.
 T = TypeVar("T")
@@ -183,7 +184,7 @@ class Causes:
         # The timers of a nohz_full CPU expire on another, which then has to wake the sleeper.
         is_nameless = run.who.source == "ipi" and not run.who.function  # Before Linux 6.5.
         is_wake_up = run.who.function in _WAKE_UPS or (
-            is_nameless and requests.woken_at < run.since
+            is_nameless and requests.woken_at < run.since and now - run.since < _WAKE_UP_NS
         )
         if is_wake_up and requests.woken and not run.who.sender:
             run.who, requests.woken = run.who.running(run.who.function, requests.woken), None

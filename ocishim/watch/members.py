@@ -152,9 +152,11 @@ class Members:
         for member in self.live.values():
             by_workload[member.workload].append(member)
         for members in by_workload.values():
-            has_worker = any(map(self.is_at_work, members))
-            # One of them may be about to count as busy, and then the others are not judged.
-            may_get_one = any(m.streak and not m.has_ended for m in members) and not has_worker
+            at_work = [*filter(self.is_at_work, members)]
+            has_worker = not all(self._may_be_helper(member, now) for member in at_work)
+            # One of them may be about to count as a worker, and then the others are not judged.
+            rising = (m for m in members if not m.has_ended and (m.streak or m in at_work))
+            may_get_one = not has_worker and any(rising)
             for member in members:
                 is_young = member.present_ns(now) < PROBE_NS
                 role = self._role(member, has_worker, is_young)
@@ -170,6 +172,10 @@ class Members:
                     member.judged_as = role
         self._retire(now)
         return released
+
+    def _may_be_helper(self, member: Member, now: int) -> bool:
+        """A real-time thread that comes and soon goes must not hide the gaps that it causes."""
+        return member.thread.first_seen > self.start and member.present_ns(now) < PROBE_NS
 
     def _role(self, member: Member, has_worker: bool, is_young: bool) -> str:
         if self._patterns:

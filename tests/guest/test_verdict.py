@@ -36,7 +36,7 @@ class OnEachKernel:
             ("stranger", "intruder", "hog"),
             ("interrupts off", "intruder", "stall_with_interrupts_off"),
             ("timer's CPU", "timer", "which had stalled"),
-            ("own thread", "thread", "own thread hog"),
+            ("own thread", "thread", "own thread"),
             ("freeze", "frozen", "frozen"),
         ],
     )
@@ -79,6 +79,11 @@ class OnEachKernel:
             assert result != "fail" or seen.around > 0.95 * LIMIT or seen.cause == "freeze"
         results = [seen.report["verdict"]["result"] for seen in rounds]
         assert min(map(results.count, ("pass", "fail"))) >= 2 >= results.count("none")
+
+    def test_a_brief_realtime_helper_hides_no_gap(self, guest, bed):
+        seen = guest.run(disturbances.beside_a_brief_helper, bed)
+        worst = seen.report["worst"][0]
+        assert (verdict(seen), worst["thread"], worst["reason"]) == ((1, "fail"), "cycle", "thread")
 
     def test_a_stranger_of_the_same_priority_from_before_the_start(self, guest, bed):
         for seen in guest.run(disturbances.a_stranger_from_before_the_start, bed, seconds=400):

@@ -134,6 +134,14 @@ def mixed(bed, seed, rounds):
     return found
 
 
+def beside_a_brief_helper(bed):
+    """The workload's own thread is an ordinary one."""
+    with _pod(bed) as box, periodic.running(bed, box, "sleep", 0.005, CPU), _judging(box) as seen:
+        time.sleep(1)
+        _hog(bed, box, 0.5)
+    return seen
+
+
 def a_slow_timer_from_before_the_watch(bed):
     """Its sleep began before the trace, and ends while the CPU that has its timer is stalled."""
     with _pod(bed) as box, periodic.running(bed, box, "sleep", 20, CPU, 80) as own:
