@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +11,7 @@ from ..launchers import permission
 from ..launchers.launcher import Launcher
 from ..launchers.permission import Denial, Subject
 from ..node import procfs
-from ..system import hardening, programs, selinux
+from ..system import daemons, hardening, programs, selinux
 from .engine import Engine
 
 _FOLDERS = [*programs.SYSTEM_PATH, "/usr/libexec/podman", "/usr/libexec/crio"]
@@ -48,21 +47,14 @@ def may_be_confined(engine: Engine) -> bool:
 def _confined(engine: Engine) -> list[Subject]:
     """Return its callers as they run now, and as systemd would start them."""
     main, monitor = engine.callers
-    found = [Subject.of(main, pid) for pid in _running(main)]
+    # A container's root can give a process any name too.
+    found = [Subject.of(main, pid) for pid in daemons.pids(main) if procfs.pid_depth(pid) == 1]
     if selinux.is_enforcing():
         hardening.check_hidepid(engine.host)
         init = selinux.context_of(1)
         found += [caller for caller in _started(init, main) if caller.context != init]
         found += [child for caller in list(found) for child in _started(caller.context, monitor)]
     return [caller for caller in dict.fromkeys(found) if caller.context or caller.profile]
-
-
-def _running(name: str) -> Iterator[int]:
-    """A user or a container can give a process any name."""
-    for pid in procfs.called(name):
-        with suppress(OSError):
-            if os.stat(f"/proc/{pid}").st_uid == 0 and procfs.pid_depth(pid) == 1:
-                yield pid
 
 
 def _started(parent: str, name: str) -> Iterator[Subject]:

@@ -237,6 +237,7 @@ class Inventory:
         runtime = self.runtime_of(known)
         if not runtime or runtime.kind != container.kind:
             return False
-        is_here = self.host.sysroot == known.settings.sysroot
+        if self.host.sysroot != known.settings.sysroot:
+            return True
         is_whole = all(map(os.path.exists, (known.settings.python, known.library)))
-        return not is_here or (is_whole and os.access(known.path, os.X_OK))  # As with noexec.
+        return is_whole and os.access(known.path, os.X_OK)  # That fails on a noexec mount.

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from ..errors import Refusal, printable
 from ..node import files
 from ..system import programs, selinux
+from ..system.rewrite import real
 from .launcher import Launcher, read_if_any
 from .library import PACKAGE
 
@@ -55,7 +56,7 @@ class _Step(NamedTuple):
 
 
 def of_mount(launcher: Launcher) -> Denial | None:
-    if not os.statvfs(Path(os.path.realpath(launcher.path)).parent).f_flag & os.ST_NOEXEC:
+    if not os.statvfs(real(launcher.path).parent).f_flag & os.ST_NOEXEC:
         return None
     problem = f"{launcher.path} is on a noexec mount, so no engine can run it"
     return Denial(problem, f"mount that without noexec, or {_OTHER_PREFIX}")

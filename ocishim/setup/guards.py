@@ -33,16 +33,17 @@ def check_kind(path: Path, kind: str) -> None:
 def check_callers(new: Launcher, draft: Path) -> None:
     """The node must let it run, and let each engine that already calls its path run it."""
     permission.check_runs(new, draft)
-    for engine in (kind(Host()) for kind in ENGINES):
-        if callers.may_be_confined(engine) and _calls(engine, new.path):
+    node = Inventory(Host())
+    for engine in (kind(node.host) for kind in ENGINES):
+        if callers.may_be_confined(engine) and _calls(node, engine, new.path):
             callers.check(engine, new, draft)
 
 
-def _calls(engine: Engine, path: Path) -> bool:
+def _calls(node: Inventory, engine: Engine, path: Path) -> bool:
     is_on_path = str(path.parent) in (*programs.SHIM_PATH, *programs.SYSTEM_PATH)
     if path.name == "runc" and is_on_path and isinstance(engine, Containerd):
         return True  # Its shims look for that name at each call.
-    routes = [entry.route for entry in Inventory(Host()).entries]
+    routes = [entry.route for entry in node.entries]
     called = [route.program for route in routes if isinstance(route.engine, type(engine))]
     with suppress(OSError, Refusal):
         called += [handler.program for handler in engine.handlers() if handler.is_roots]

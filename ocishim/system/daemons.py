@@ -9,13 +9,21 @@ from contextlib import suppress
 from ..node import files, procfs
 
 
-def command_lines(name: str) -> list[list[str]]:
-    """Return those of root's processes with this name. Any user can give one a name."""
+def pids(name: str) -> list[int]:
+    """Return root's processes with this name. Any user can give one a name."""
     found = []
     for pid in procfs.called(name):
         with suppress(OSError):
             if os.stat(f"/proc/{pid}").st_uid == 0:
-                found.append(files.read(f"/proc/{pid}/cmdline").split("\0"))
+                found.append(pid)
+    return found
+
+
+def command_lines(name: str) -> list[list[str]]:
+    found = []
+    for pid in pids(name):
+        with suppress(OSError):
+            found.append(files.read(f"/proc/{pid}/cmdline").split("\0"))
     return found
 
 
