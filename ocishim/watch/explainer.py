@@ -21,6 +21,13 @@ def margin(gap: Gap) -> int:
     return max(_MARGIN_NS[0], min(gap.ns // 4, _MARGIN_NS[1]))
 
 
+def _rename(gap: Gap, names: dict[int, str]) -> None:
+    """The trace has a thread's name at its switch, and a new one often names itself after that."""
+    for part in gap.parts.values():
+        if part.who.is_owner and part.pid in names:
+            part.who = part.who._replace(name=names[part.pid])
+
+
 class Explainer:
     def __init__(self, ledger: Ledger, members: Members, limits: Limits) -> None:
         self.keeps_timelines = False
@@ -32,12 +39,14 @@ class Explainer:
             if gap := member.thread.open:  # The ledger would not keep its spans until it ends.
                 self._gather(gap)
         ended = [pair for pair in self._members.new_gaps() if pair[1].ns > floor]
+        names = {member.thread.tid: member.name for member in self._members.live.values()}
         for is_judged in (True, False):  # The others must not crowd them out.
             pairs = (pair for pair in ended if bool(pair[0].judged_as) == is_judged)
             for member, gap in heapq.nlargest(MOST_A_TURN, pairs, key=lambda pair: pair[1].ns):
                 self._gather(gap)
                 gap.name, gap.workload = member.name, member.workload
                 gap.reason = reasons.of(gap, self._circumstances(now, member, gap))
+                _rename(gap, names)
 
     def _gather(self, gap: Gap) -> None:
         cpus, start = self._ledger.cpus, gap.explained_until or gap.start - margin(gap)

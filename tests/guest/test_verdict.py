@@ -36,7 +36,7 @@ class OnEachKernel:
             ("stranger", "intruder", "hog"),
             ("interrupts off", "intruder", "stall_with_interrupts_off"),
             ("timer's CPU", "timer", "which had stalled"),
-            ("own thread", "thread", "own thread"),
+            ("own thread", "thread", "own thread hog"),
             ("freeze", "frozen", "frozen"),
         ],
     )

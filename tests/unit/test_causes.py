@@ -140,6 +140,16 @@ def test_the_wake_up_at_the_end_of_the_owners_sleep_is_its_own():
     }
 
 
+@pytest.mark.parametrize(("length", "kind"), [(10 * US, "own"), (10**9, "irq")])
+def test_only_a_short_nameless_call_is_taken_for_a_wake_up(length, kind):
+    kernel = Kernel()
+    kernel.switch(0, ASLEEP)
+    kernel.there("sched_waking", OWNER, "", CPU)
+    kernel.here("call_function_single_entry")
+    kernel.here("call_function_single_exit", after=length)
+    assert [one.kind for _, one in kernel.ledger.rows] == [kind]
+
+
 def test_a_rival_is_blamed_for_one_tick_after_it_has_gone():
     kernel = Kernel()
     kernel.there("sched_waking", AGENT, "agent", CPU)
