@@ -134,13 +134,14 @@ static void wait_for_alarms(void)
 	}
 }
 
-/* The main thread's CPU, which is not isolated, sends the time through a pipe. */
+/* It is judged whenever its receiver is, so it sends the time at which it was due itself. */
 static void *send_times(void *unused)
 {
+	become("sender", cpu ? cpu - 1 : 0, priority);
 	for (;;) {
+		long due = now(CLOCK_MONOTONIC) + period;
 		usleep(period / 1000);
-		long time = now(CLOCK_MONOTONIC);
-		check(write(line[1], &time, sizeof time), "write");
+		check(write(line[1], &due, sizeof due), "write");
 	}
 	return unused;
 }
