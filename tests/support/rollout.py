@@ -11,7 +11,7 @@ import time
 import zlib
 from base64 import b64decode
 from contextlib import ExitStack, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from urllib.error import HTTPError
 
@@ -37,7 +37,7 @@ from .cluster import (
     shell,
 )
 from .execs import spinning
-from .parts import CHART, CHECKOUT, WORKLOADS
+from .parts import CHART, CHECKOUT, WORKAROUNDS, WORKLOADS
 from .terminal import on_terminal
 from .watching import scrape
 
@@ -75,6 +75,18 @@ def apply_manifests(release):
     )
     kubectl("apply", "-f", EXAMPLES / "pod.yaml")
     return why_no_node_is_selected("realtime")
+
+
+def replace_example_pod_if_rejected():
+    """A kubelet fails a pod that it sees before its node's new label (Kubernetes' issue 133997)."""
+
+    def answer():
+        status = api(f"{PODS}/realtime")["status"]
+        return ("startTime" in status or status["phase"] == "Failed") and status
+
+    if eventually(answer, "the kubelet's answer").get("reason") == "NodeAffinity":
+        kubectl("replace", "--force", "-f", EXAMPLES / "pod.yaml")
+        WORKAROUNDS["pods made again, as their kubelet had yet to see its node's label"] += 1
 
 
 def why_no_node_is_selected(name):
@@ -261,8 +273,15 @@ def create_pod(name, mode, *, cpus="2", runtime_class=True, notes=(), period=8, 
 
 def await_pods(*names):
     """Return each pod's cpuset."""
+
+    def has_started(name):
+        pod = api(f"{PODS}/{name}")
+        if pod.get("kind") == "Pod" and pod["status"]["phase"] == "Failed":
+            raise RuntimeError(f"the pod {name} failed: {pod['status']}")
+        return is_ready(pod)
+
     for name in names:
-        eventually(lambda name=name: is_ready(api(f"{PODS}/{name}")), f"the pod {name}")
+        eventually(partial(has_started, name), f"the pod {name}")
     return {name: mask_of(Path(f"/proc/{_pid(name)}/status").read_text()) for name in names}
 
 
