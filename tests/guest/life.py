@@ -9,7 +9,7 @@ import pytest
 from ..conftest import require
 from ..support import cluster, images, machines, rollout
 from ..support.guest import Guest
-from ..support.parts import CONTAINERDS, KUBERNETES, LONG_PARTS
+from ..support.parts import CONTAINERDS, KUBERNETES, LONG_PARTS, WORKAROUNDS
 from .conftest import PROBES
 
 
@@ -41,6 +41,8 @@ def joined(bed, releases):
         call.guest = guest
         call.failures = {}  # What each step that has been taken raised, or None.
         yield call
+        if guest.qemu:
+            WORKAROUNDS.update(guest.run(rollout.workarounds))
 
 
 def take(node, steps, wanted):

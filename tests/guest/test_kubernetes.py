@@ -51,7 +51,6 @@ def pods_wait_for_a_node_with_the_handler(node):
 @step
 def the_first_release_prepares_a_selected_node(node):
     assert "# BEGIN ocishim" in node(rollout.select_node)["configs"]["config.toml"]
-    rollout.replace_example_pod_if_rejected()
     cpuset = node(rollout.await_pods, "realtime")["realtime"]
     assert (cpuset, node(rollout.last_probe, "realtime")) == ("2-3", "2")
     node(rollout.create_pod, "definitive", "definitive", period=30)

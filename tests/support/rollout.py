@@ -77,18 +77,6 @@ def apply_manifests(release):
     return why_no_node_is_selected("realtime")
 
 
-def replace_example_pod_if_rejected():
-    """A kubelet fails a pod that it sees before its node's new label (Kubernetes' issue 133997)."""
-
-    def answer():
-        status = api(f"{PODS}/realtime")["status"]
-        return ("startTime" in status or status["phase"] == "Failed") and status
-
-    if eventually(answer, "the kubelet's answer").get("reason") == "NodeAffinity":
-        kubectl("replace", "--force", "-f", EXAMPLES / "pod.yaml")
-        WORKAROUNDS["pods made again, as their kubelet had yet to see its node's label"] += 1
-
-
 def why_no_node_is_selected(name):
     def refusal():
         conditions = api(f"{PODS}/{name}")["status"].get("conditions", [{}])
@@ -267,21 +255,36 @@ def create_pod(name, mode, *, cpus="2", runtime_class=True, notes=(), period=8, 
         del spec["spec"]["runtimeClassName"]
     if edit:
         edit(spec["spec"])
-    if (answer := api(PODS, spec))["kind"] != "Pod":
+    _create(spec)
+
+
+def _create(pod):
+    if (answer := api(PODS, pod))["kind"] != "Pod":
         raise RuntimeError(answer)
+
+
+def _has_started(name):
+    """A kubelet fails a pod that it sees before its node's new label (Kubernetes' issue 133997)."""
+    pod = api(f"{PODS}/{name}")
+    if pod.get("kind") != "Pod" or pod["status"]["phase"] != "Failed":
+        return is_ready(pod)
+    if pod["status"].get("reason") != "NodeAffinity":
+        raise RuntimeError(f"the pod {name} failed: {pod['status']}")
+    delete_pods(name)
+    metadata = {"name": name, "annotations": pod["metadata"].get("annotations")}
+    _create({"metadata": metadata, "spec": {**pod["spec"], "nodeName": None}})
+    WORKAROUNDS["pods made again, as their kubelet had yet to see its node's label"] += 1
+    return False
+
+
+def workarounds():
+    return WORKAROUNDS
 
 
 def await_pods(*names):
     """Return each pod's cpuset."""
-
-    def has_started(name):
-        pod = api(f"{PODS}/{name}")
-        if pod.get("kind") == "Pod" and pod["status"]["phase"] == "Failed":
-            raise RuntimeError(f"the pod {name} failed: {pod['status']}")
-        return is_ready(pod)
-
     for name in names:
-        eventually(partial(has_started, name), f"the pod {name}")
+        eventually(partial(_has_started, name), f"the pod {name}")
     return {name: mask_of(Path(f"/proc/{_pid(name)}/status").read_text()) for name in names}
 
 
