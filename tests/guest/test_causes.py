@@ -95,7 +95,8 @@ class TestNewKernel:
 
     def test_the_longest_gap_is_oslats_maximum(self, guest, bed):
         require(WORKLOADS)
-        most, status, report = guest.run(causes.beside_oslat, bed, 0.8, seconds=400)
+        # oslat also counts any time in which the emulator runs another CPU, so the gap is long.
+        most, status, report = guest.run(causes.beside_oslat, bed, 4, seconds=400)
         worst = report["worst"][0]
         print(f"oslat {most:.4f} s, watch {worst['seconds']:.4f} s")
         assert worst["seconds"] == pytest.approx(most, rel=0.02)

@@ -247,6 +247,7 @@ def hangs_and_fixes(bed):
 def beside_oslat(bed, seconds):
     """Return oslat's maximum in seconds, and the status and the report of a watch."""
     command = [WORKLOADS / "usr/bin/oslat", "-q", "-c", str(CPU), "-C", "2", "-D", "45"]
+    command += ["--rtprio", "1"]  # Or else the fair server would end its gap within a second.
     libraries = {"LD_LIBRARY_PATH": str(WORKLOADS / "usr/lib/x86_64-linux-gnu")}
     options = {"cpus": {2, 3}, "env": libraries, "stdout": subprocess.PIPE, "text": True}
     with _pod(bed) as box, watching(box, "--json", "--seconds=900", "--max-gap=0.1") as watch:
