@@ -198,11 +198,14 @@ def test_a_tenants_names_stay_text(bed, tmp_path):
     assert b'a"}\\n' in screen and b"LONGEST" in screen
 
 
-def test_series_and_rows_stay_bounded(box, tmp_path):
-    for number in range(ledger.MAX_ROWS + 500):
-        (tmp_path / f"name{number}").symlink_to("/bin/true")
+def test_series_and_rows_stay_bounded(box):
+    # One task renames itself: as many forks would be a flood on a fast machine, and go unnamed.
+    names = f"""import pathlib, time
+for number in range({ledger.MAX_ROWS + 500}):
+    pathlib.Path("/proc/self/comm").write_text(f"name{{number}}")
+    time.sleep(0.003)"""
     with watching(box, *JSON) as watch:
-        run("taskset", "-c", "0", "sh", "-c", 'for f in "$0"/*; do $f; sleep 0.001; done', tmp_path)
+        run("taskset", "-c", "0", PYTHON, "-c", names)
         time.sleep(1)
         series = [line for line in watch.metrics().splitlines() if line[0] != "#"]
         rows = watch.summary()["intruders"]
