@@ -98,7 +98,7 @@ def test_a_thousand_execs_with_kills_leave_nothing(bed, runtime, mode, right):
         unplaced = record.read(str(box.state_dir))
         victims = sum(count for (victim, _), count in results.items() if victim == "helpers")
         assert not unplaced or (unplaced.count <= victims and KILLED in unplaced.reason)
-        for name in (record.TALLY, record.REASON):
+        for name in (record.TALLY, record.REASON, record.SIGNED):
             (box.state_dir / name).unlink(missing_ok=True)
         assert traces(box) == before
         warnings = [entry["msg"] for entry in box.logged() if "ocishim" in entry["msg"]]
