@@ -35,6 +35,7 @@ def variables(box):
     return [line for line in output.split() if line.startswith("OCISHIM")]
 
 
+@pytest.mark.alone
 def test_a_container_with_nothing_to_protect_is_left_alone(bed, runtime):
     with container(bed, runtime) as box:
         assert (box.masks(), box.sharing(), variables(box)) == ({"0"}, BARE, [])
