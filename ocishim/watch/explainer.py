@@ -21,13 +21,6 @@ def margin(gap: Gap) -> int:
     return max(_MARGIN_NS[0], min(gap.ns // 4, _MARGIN_NS[1]))
 
 
-def _rename(gap: Gap, names: dict[int, str]) -> None:
-    """The trace has a thread's name at its switch, and a new one often names itself after that."""
-    for part in gap.parts.values():
-        if part.who.is_owner and part.pid in names:
-            part.who = part.who._replace(name=names[part.pid])
-
-
 class Explainer:
     def __init__(self, ledger: Ledger, members: Members, limits: Limits) -> None:
         self.keeps_timelines = False
@@ -46,7 +39,7 @@ class Explainer:
                 self._gather(gap)
                 gap.name, gap.workload = member.name, member.workload
                 gap.reason = reasons.of(gap, self._circumstances(now, member, gap))
-                _rename(gap, names)
+                gap.rename(names)
 
     def _gather(self, gap: Gap) -> None:
         cpus, start = self._ledger.cpus, gap.explained_until or gap.start - margin(gap)

@@ -30,9 +30,12 @@ class Span(NamedTuple):
 
 @dataclass
 class Part:
+    """One thread of the owner's, or all else that ran under one name."""
+
     who: Who
-    pid: int
+    pid: int = 0  # Of its longest span.
     ns: int = 0
+    longest: int = 0
 
 
 @dataclass(eq=False)
@@ -49,7 +52,7 @@ class Gap:
     name: str = ""
     workload: Workload = field(default_factory=Workload)
     reason: str = ""  # One of those in reasons.py.
-    parts: dict[Who, Part] = field(default_factory=dict)
+    parts: dict[Who | int, Part] = field(default_factory=dict)
     explained_until: int = 0
     timeline: list[Span] = field(default_factory=list)
 
@@ -66,10 +69,25 @@ class Gap:
         for span in spans:
             self.explained_until = min(span.end, self.end)
             who, pid = span.who, span.pid
-            if len(self.parts) >= _MOST_PARTS and who not in self.parts:
-                who, pid = Who(who.kind, who.source, OTHERS), 0
+            key = pid if who.is_owner else who  # A new thread has its creator's name.
+            if len(self.parts) >= _MOST_PARTS and key not in self.parts:
+                key = who = Who(who.kind, who.source, OTHERS)
+                pid = 0
             if (ns := min(span.end, self.end) - max(span.start, start)) > 0:
-                self.parts.setdefault(who, Part(who, pid)).ns += ns
+                part = self.parts.setdefault(key, Part(who))
+                part.ns += ns
+                if ns > part.longest:
+                    part.who, part.pid, part.longest = who, pid, ns
+
+    def rename(self, names: dict[int, str]) -> None:
+        """The trace has a thread's name at its switch, and a new one often names itself later."""
+
+        def renamed(who: Who, pid: int) -> Who:
+            return who._replace(name=names[pid]) if who.is_owner and pid in names else who
+
+        for part in self.parts.values():
+            part.who = renamed(part.who, part.pid)
+        self.timeline = [span._replace(who=renamed(span.who, span.pid)) for span in self.timeline]
 
     def by_time(self) -> list[Part]:
         return sorted(self.parts.values(), key=lambda part: -part.ns)

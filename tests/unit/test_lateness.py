@@ -379,6 +379,36 @@ def test_the_reason_is_whatever_took_most_of_it(ran, more, around, reason):
     assert reasons.of(gap_of(0, 10, *ran, **more), Circumstances(**around)) == reason
 
 
+@pytest.mark.parametrize(
+    ("runs", "parts", "reason"),
+    [
+        ([(OWN, OWNER, 1), (OWN, 11, 9)], [(11, 9), (OWNER, 1)], "thread"),
+        ([(OWN, 11, 1), (OWN, OWNER, 9)], [(OWNER, 9), (11, 1)], "overrun"),
+        (
+            [(OWN, 11, 3), (HOG, AGENT, 4), (OWN._replace(name="renamed"), 11, 3)],
+            [(11, 6), (AGENT, 4)],
+            "thread",
+        ),
+        ([(HOG, 21, 1), (HOG, 22, 8), (HOG, 23, 1)], [(22, 10)], "intruder"),
+    ],
+)
+def test_threads_of_one_name_do_not_take_each_others_blame(runs, parts, reason):
+    gap, start = gap_of(0, 10), 0
+    for one, tid, ms in runs:
+        gap.add_parts([Span(start + ms * MS, start, CPU, one, tid)])
+        start += ms * MS
+    assert [(part.pid, part.ns // MS) for part in gap.by_time()] == parts
+    assert reasons.of(gap, Circumstances(siblings={11})) == reason
+
+
+def test_a_gap_and_its_timeline_have_a_threads_latest_name():
+    gap = gap_of(0, 10, OWN, 11)
+    gap.timeline = [Span(MS, 0, CPU, OWN, 11), Span(2 * MS, MS, CPU, HOG, AGENT)]
+    gap.rename({11: "lcore-3", AGENT: "not the owner's"})
+    names = [one.who.name for one in (*gap.by_time(), *gap.timeline)]
+    assert names == ["lcore-3", "lcore-3", "hog"]
+
+
 def test_the_gaps_of_one_culprit_at_one_time_are_one_incident():
     asked = WORK.running("refresh_vm_stats", Sender("sysctl", 30))
     turns = [
