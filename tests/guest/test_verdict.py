@@ -82,8 +82,10 @@ class OnEachKernel:
 
     def test_a_brief_realtime_helper_hides_no_gap(self, guest, bed):
         seen = guest.run(disturbances.beside_a_brief_helper, bed)
-        worst = seen.report["worst"][0]
-        assert (verdict(seen), worst["thread"], worst["reason"]) == ((1, "fail"), "cycle", "thread")
+        assert (verdict(seen), seen.report["worst"][0]["reason"]) == ((1, "fail"), "thread")
+        # The helper may hold up its own main thread too, and for longer.
+        longest = {row["name"]: row["longest"] for row in seen.report["threads"]}
+        assert longest["cycle"] > LIMIT
 
     def test_a_stranger_of_the_same_priority_from_before_the_start(self, guest, bed):
         for seen in guest.run(disturbances.a_stranger_from_before_the_start, bed, seconds=400):
